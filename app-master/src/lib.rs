@@ -1,0 +1,1 @@
+//! Runs one job: asks for containers, places tasks and supervises them.

@@ -1,0 +1,7 @@
+//! Benchmarks, beside their peers.
+
+mod control;
+mod data;
+mod multilang;
+
+fn main() {}

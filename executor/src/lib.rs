@@ -1,0 +1,1 @@
+//! The worker: tasks, channels, acking and multilang.

@@ -1,0 +1,1 @@
+//! Fetches, isolates, launches and watches a host's containers.

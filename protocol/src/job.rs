@@ -1,0 +1,149 @@
+//! Jobs, as people submit and watch them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::container::{Artifacts, ContainerRole, ContainerState, Process};
+use crate::master::Placement;
+use crate::{JobId, Name, Resources, TenantName, UnixMillis};
+
+/// Set to a path, this makes a job's executable write its [`Description`] there as JSON, and exit.
+pub const DESCRIBE_VARIABLE: &str = "SQUALL_DESCRIBE";
+
+/// What an executable says of the job in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    pub version: u32,
+    pub name: Name,
+    pub priority: i32,
+    pub smallest_unit: Unit,
+    /// Secrets to put in the environment of its processes, by variable.
+    pub secrets: BTreeMap<String, Name>,
+}
+
+/// A job by name. With no tenant, it is the caller's own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobRef {
+    pub tenant: Option<TenantName>,
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    /// Higher goes first within the tenant.
+    pub priority: i32,
+    pub artifacts: Artifacts,
+    pub master: Process,
+    pub master_resources: Resources,
+    pub smallest_unit: Unit,
+    /// The only secrets that the job's containers can get.
+    pub secrets: BTreeSet<Name>,
+}
+
+/// The least that a job needs, beside its master, in order to make progress.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unit {
+    pub each: Resources,
+    pub count: u32,
+    pub placement: Placement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobState {
+    Pending,
+    Running,
+    Inactive,
+    Succeeded,
+    Failed,
+    Killed,
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Killed)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobSummary {
+    pub id: JobId,
+    pub name: Name,
+    pub tenant: TenantName,
+    pub state: JobState,
+    /// Why it is pending, degraded or ended. Empty when all is well.
+    pub reason: String,
+    pub priority: i32,
+    pub submitted: UnixMillis,
+    pub used: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub summary: JobSummary,
+    /// The live containers, and the latest of those that have ended.
+    pub containers: Vec<ContainerStatus>,
+    pub report: JobReport,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ContainerStatus {
+    pub role: ContainerRole,
+    pub slot: u32,
+    pub node: Name,
+    pub resources: Resources,
+    /// `None` until the master launches something in the grant.
+    pub state: Option<ContainerState>,
+    pub restarts: u32,
+    /// Why it ended or last restarted.
+    pub reason: String,
+}
+
+/// What a master says of its job. The manager passes it on without reading into it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobReport {
+    /// Whether the job's work has started.
+    pub ready: bool,
+    /// Progress or trouble, in words.
+    pub note: String,
+    pub components: BTreeMap<String, ComponentStats>,
+    pub errors: Vec<ErrorReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ComponentStats {
+    pub tasks: u32,
+    pub emitted: u64,
+    pub acked: u64,
+    pub failed: u64,
+    /// The user's own metrics, summed over tasks.
+    pub metrics: BTreeMap<String, f64>,
+}
+
+/// One kind of failure in one component.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ErrorReport {
+    pub component: String,
+    pub cause: String,
+    pub count: u64,
+    pub last_seen: UnixMillis,
+    /// A tuple that failed so, as JSON, cut short if long.
+    pub sample: Option<String>,
+    pub backtrace: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogQuery {
+    pub follow: bool,
+    pub since: Option<UnixMillis>,
+}
+
+/// Whole lines that one container wrote to one stream at about one time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogChunk {
+    pub at: UnixMillis,
+    pub role: ContainerRole,
+    pub slot: u32,
+    pub stderr: bool,
+    pub bytes: Vec<u8>,
+}

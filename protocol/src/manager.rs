@@ -1,0 +1,247 @@
+//! What a manager serves. Where a tenant is optional, the default is the caller's own.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::access::{AuditEntry, Hidden, Issued, Token, TokenInfo, TokenRole};
+use crate::agent::{GrantChange, NodeSpec};
+use crate::call::service;
+use crate::job::{JobRef, JobSpec, JobStatus, JobSummary, LogChunk, LogQuery};
+use crate::master::{Allocation, Record};
+use crate::tenant::{QuotaChange, TenantInfo};
+use crate::{Address, BlobHash, GrantId, JobId, ManagerId, Name, Resources, TenantName, TokenId};
+
+service! {
+    ManagerCall {
+        Redeem -> Issued,
+        Renew -> Issued,
+        CreateToken -> Token,
+        ListTokens -> Vec<TokenInfo>,
+        RevokeToken -> (),
+        ReadAudit -> Vec<AuditEntry>,
+        SetTenants -> (),
+        ListTenants -> Vec<TenantInfo>,
+        RemoveTenant -> (),
+        SetSecret -> (),
+        ListSecrets -> Vec<Name>,
+        RemoveSecret -> (),
+        ListNodes -> Vec<NodeInfo>,
+        DescribeCluster -> ClusterInfo,
+        Upload -> UploadStep,
+        Download -> u64,
+        Submit -> JobId,
+        ListJobs -> Vec<JobSummary>,
+        Status -> JobStatus,
+        Logs -> Vec<LogChunk>,
+        Tap -> String,
+        SetActive -> (),
+        Kill -> (),
+        ServeNode -> GrantChange,
+        Provision -> Provisions,
+        RunJob -> Allocation,
+        ReadRecord -> Record,
+        WriteRecord -> u64,
+        Peer -> (),
+    }
+}
+
+macro_rules! messages {
+    ($($message:item)*) => {
+        $(#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)] $message)*
+    };
+}
+
+messages! {
+    /// The one call that needs no certificate. Redeeming twice with one key counts once.
+    pub struct Redeem {
+        pub token: TokenId,
+        pub secret: Hidden,
+        /// A SubjectPublicKeyInfo, in DER.
+        pub public_key: Vec<u8>,
+        /// A token for another purpose is refused, and not used up.
+        pub purpose: Purpose,
+    }
+
+    pub enum Purpose {
+        Login,
+        Agent,
+        Manager,
+    }
+
+    /// A fresh certificate for the caller's identity.
+    pub struct Renew {
+        pub public_key: Vec<u8>,
+    }
+
+    pub struct CreateToken {
+        pub name: Option<Name>,
+        pub role: TokenRole,
+        pub uses: u32,
+        pub ttl: Duration,
+    }
+
+    pub struct ListTokens;
+
+    /// Also revokes every certificate that the token bought.
+    pub struct RevokeToken {
+        pub token: TokenId,
+    }
+
+    /// The latest entries, oldest first.
+    pub struct ReadAudit {
+        pub tenant: Option<TenantName>,
+    }
+
+    /// All or nothing. Missing parents are created.
+    pub struct SetTenants {
+        pub changes: Vec<(TenantName, QuotaChange)>,
+        /// Start each from the defaults, as `tenant apply` does.
+        pub reset: bool,
+    }
+
+    pub struct ListTenants;
+
+    pub struct RemoveTenant {
+        pub tenant: TenantName,
+    }
+
+    pub struct SetSecret {
+        pub tenant: Option<TenantName>,
+        pub name: Name,
+        pub value: Hidden,
+    }
+
+    pub struct ListSecrets {
+        pub tenant: Option<TenantName>,
+    }
+
+    pub struct RemoveSecret {
+        pub tenant: Option<TenantName>,
+        pub name: Name,
+    }
+
+    pub struct ListNodes;
+
+    pub enum NodeState {
+        Ready,
+        Lost,
+    }
+
+    pub struct NodeInfo {
+        pub spec: NodeSpec,
+        pub state: NodeState,
+        pub used: Resources,
+        pub containers: u32,
+    }
+
+    pub struct DescribeCluster;
+
+    pub struct ClusterInfo {
+        pub managers: Vec<ManagerInfo>,
+    }
+
+    pub struct ManagerInfo {
+        pub id: ManagerId,
+        pub address: Address,
+        pub leader: bool,
+        pub voter: bool,
+    }
+
+    /// After [`UploadStep::Send`], the caller writes the raw bytes and awaits `Stored`.
+    pub struct Upload {
+        pub tenant: Option<TenantName>,
+        pub hash: BlobHash,
+        pub bytes: u64,
+    }
+
+    pub enum UploadStep {
+        Send,
+        /// Synced by a majority. The first reply, if the blob is already there.
+        Stored,
+    }
+
+    /// The reply is the length, and the raw bytes follow.
+    pub struct Download {
+        pub tenant: TenantName,
+        pub hash: BlobHash,
+    }
+
+    /// Refused with `NotFound` if an artifact has not been uploaded.
+    pub struct Submit {
+        pub job: JobRef,
+        pub spec: JobSpec,
+        /// What the program was built for, as in `x86_64-linux`.
+        pub platform: String,
+    }
+
+    /// With no tenant: all that the caller may see.
+    pub struct ListJobs {
+        pub tenant: Option<TenantName>,
+    }
+
+    pub struct Status {
+        pub job: JobRef,
+        /// Stream each change, until the job has ended.
+        pub watch: bool,
+    }
+
+    /// Streams the logs of all the job's containers. Following ends when the job does.
+    pub struct Logs {
+        pub job: JobRef,
+        pub query: LogQuery,
+    }
+
+    /// Streams samples from the job's master.
+    pub struct Tap {
+        pub job: JobRef,
+        pub component: String,
+    }
+
+    pub struct SetActive {
+        pub job: JobRef,
+        pub active: bool,
+    }
+
+    /// Returns once stored. The job drains for at most `wait`.
+    pub struct Kill {
+        pub job: JobRef,
+        pub wait: Duration,
+    }
+
+    /// An agent's session. The agent sends [`crate::agent::AgentUpdate`]s.
+    pub struct ServeNode {
+        pub node: NodeSpec,
+    }
+
+    /// What an agent needs, once, for a grant on its node.
+    pub struct Provision {
+        pub grant: GrantId,
+        /// The container's key, if it needs a certificate.
+        pub public_key: Option<Vec<u8>>,
+    }
+
+    pub struct Provisions {
+        pub certificate: Option<Vec<u8>>,
+        /// Those that the job declared.
+        pub secrets: BTreeMap<Name, Hidden>,
+    }
+
+    /// A master's session. The master sends [`crate::master::MasterUpdate`]s. The job's grants
+    /// stay as they are until its first `Want`.
+    pub struct RunJob {
+        pub attempt: u32,
+    }
+
+    pub struct ReadRecord;
+
+    /// Applies if `record.version` is the stored version. The reply is the new one.
+    pub struct WriteRecord {
+        pub attempt: u32,
+        pub record: Record,
+    }
+
+    /// Opens a stream between managers. What follows is private to them.
+    pub struct Peer;
+}

@@ -1,0 +1,1 @@
+//! Raft, cluster state, tenants, the scheduler and the blob store.

@@ -1,0 +1,1 @@
+//! Write stream topologies for Squall.

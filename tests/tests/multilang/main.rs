@@ -1,0 +1,1 @@
+//! Unmodified Python, Node and Ruby components, on real processes.

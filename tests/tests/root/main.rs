@@ -1,0 +1,4 @@
+//! Real processes under isolation, which needs root.
+
+mod isolation;
+mod tenants;

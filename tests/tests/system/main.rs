@@ -1,0 +1,8 @@
+//! Real processes over real QUIC, with no need for root.
+
+mod access;
+mod agents;
+mod cli;
+mod commands;
+mod manifests;
+mod topologies;

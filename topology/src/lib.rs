@@ -1,0 +1,1 @@
+//! What users write against: tuples, spouts, bolts, groupings and the validated plan.

@@ -1,0 +1,1 @@
+//! QUIC endpoints, identity, framing, typed calls and streams.
