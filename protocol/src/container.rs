@@ -80,6 +80,8 @@ pub struct NodeGrant {
     pub resources: Resources,
     pub artifacts: Artifacts,
     pub volumes: BTreeSet<Name>,
+    /// The grant of the job's master, if it has one. Only its holder may launch or stop here.
+    pub master_grant: Option<GrantId>,
     /// Set on a master's grant: the agent launches it unasked, and again when its epoch rises.
     pub master: Option<Launch>,
 }
