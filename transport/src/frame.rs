@@ -1,0 +1,149 @@
+//! Frames: a little-endian `u32` length, then that many bytes of postcard.
+
+use bytes::Bytes;
+use quinn::{RecvStream, SendStream};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use squall_protocol::limits::MAX_FRAME_BYTES;
+use squall_protocol::{Call, Refusal};
+
+use crate::{Error, Result};
+
+const HEADER_BYTES: usize = 4;
+
+fn oversized(bytes: usize, limit: usize) -> Error {
+    Error::Frame(format!("a frame of {bytes} bytes is over the limit of {limit}"))
+}
+
+/// The sending half of a stream. Dropping it ends the stream after what was sent, which arrives
+/// as long as some handle keeps the connection open.
+#[derive(Debug)]
+pub struct Sender {
+    stream: SendStream,
+    unsent: Bytes,
+}
+
+impl Sender {
+    pub fn new(stream: SendStream) -> Self {
+        Self { stream, unsent: Bytes::new() }
+    }
+
+    /// If this is cancelled, the next send completes any frame that was begun.
+    pub async fn send<T: Serialize + ?Sized>(&mut self, message: &T) -> Result<()> {
+        let mut frame = postcard::to_extend(message, vec![0; HEADER_BYTES])
+            .map_err(|error| Error::Frame(format!("a message cannot be encoded: {error}")))?;
+        let length = frame.len() - HEADER_BYTES;
+        if length > MAX_FRAME_BYTES {
+            return Err(oversized(length, MAX_FRAME_BYTES));
+        }
+        frame[..HEADER_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
+        self.flush().await?;
+        self.unsent = frame.into();
+        self.flush().await
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        while !self.unsent.is_empty() {
+            self.stream.write_chunks(std::slice::from_mut(&mut self.unsent)).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends one reply to a call of type `C`.
+    pub async fn reply<C: Call>(&mut self, reply: &C::Reply) -> Result<()> {
+        self.send(&Ok::<_, Refusal>(reply)).await
+    }
+
+    pub async fn refuse(&mut self, refusal: &Refusal) -> Result<()> {
+        self.send(&Err::<(), _>(refusal)).await
+    }
+
+    /// Replies or refuses.
+    pub async fn answer<C: Call>(&mut self, answer: &Result<C::Reply, Refusal>) -> Result<()> {
+        self.send(answer).await
+    }
+
+    /// Resolves once the peer has stopped listening, or the connection is gone.
+    pub fn abandoned(&self) -> impl Future<Output = ()> + Send + use<> {
+        let stopped = self.stream.stopped();
+        async move {
+            stopped.await.ok();
+        }
+    }
+
+    /// Ends the stream, and waits until the peer has all of it or has left.
+    pub async fn finish(mut self) {
+        if self.flush().await.is_ok() && self.stream.finish().is_ok() {
+            self.abandoned().await;
+        }
+    }
+
+    /// For raw bytes after a frame (it is an `AsyncWrite`), and for the stream's priority.
+    pub fn raw(&mut self) -> &mut SendStream {
+        &mut self.stream
+    }
+
+    pub fn into_raw(self) -> SendStream {
+        self.stream
+    }
+}
+
+/// The receiving half of a stream. It never reads past the frame asked for.
+#[derive(Debug)]
+pub struct Receiver {
+    stream: RecvStream,
+    limit: usize,
+    /// What has arrived of the next frame, header included.
+    partial: Vec<u8>,
+}
+
+impl Receiver {
+    pub fn new(stream: RecvStream) -> Self {
+        Self::with_limit(stream, MAX_FRAME_BYTES)
+    }
+
+    pub fn with_limit(stream: RecvStream, limit: usize) -> Self {
+        Self { stream, limit, partial: Vec::new() }
+    }
+
+    /// The next frame, or `None` if the stream ended between frames. Cancel-safe.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        loop {
+            let length = self.partial.first_chunk().map_or(0, |&h| u32::from_le_bytes(h) as usize);
+            if length > self.limit {
+                return Err(oversized(length, self.limit));
+            }
+            let missing = HEADER_BYTES + length - self.partial.len();
+            if missing == 0 {
+                return decode(&std::mem::take(&mut self.partial)[HEADER_BYTES..]).map(Some);
+            }
+            match self.stream.read_chunk(missing, true).await? {
+                Some(chunk) => self.partial.extend_from_slice(&chunk.bytes),
+                None if self.partial.is_empty() => return Ok(None),
+                None => return Err(Error::Lost("the stream ended inside a frame".into())),
+            }
+        }
+    }
+
+    /// The next frame, where the stream must not end yet. Cancel-safe.
+    pub async fn expect<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.receive().await?.ok_or_else(|| Error::Lost("the peer ended the stream early".into()))
+    }
+
+    /// For raw bytes after a frame (it is an `AsyncRead`).
+    pub fn raw(&mut self) -> &mut RecvStream {
+        &mut self.stream
+    }
+
+    pub fn into_raw(self) -> RecvStream {
+        self.stream
+    }
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((message, [])) => Ok(message),
+        Ok(_) => Err(Error::Frame("a frame is garbled: bytes follow its message".into())),
+        Err(error) => Err(Error::Frame(format!("a frame is garbled: {error}"))),
+    }
+}
