@@ -1,1 +1,5 @@
-//! The squall command.
+//! The `squall` command.
+
+pub mod host;
+pub mod manifest;
+pub mod package;

@@ -1,0 +1,1 @@
+//! The program that runs a manifest in its containers.

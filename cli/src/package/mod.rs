@@ -1,0 +1,1 @@
+//! Turns what a user names into what a cluster runs.
