@@ -1,1 +1,16 @@
 //! Talks to a cluster: finds the leader, retries, uploads and watches.
+//!
+//! A [`Client`] comes from a token ([`redeem`]), a saved login ([`config`]) or the container that
+//! the process runs in ([`container`]).
+
+mod blobs;
+mod client;
+pub mod config;
+pub mod container;
+mod credentials;
+mod error;
+mod managers;
+
+pub use client::{Client, Session, Watch};
+pub use credentials::redeem;
+pub use error::{Error, Result};

@@ -1,6 +1,5 @@
 //! A connection to a known peer, and the calls made on it.
 
-use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use serde::de::DeserializeOwned;
 use squall_protocol::access::Identity;
 use squall_protocol::limits::MAX_FRAME_BYTES;
 use squall_protocol::{Call, Refusal, Request, RequestId};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::{Certificate, Error, Receiver, Result, Sender};
 
@@ -70,26 +69,6 @@ impl Connection {
         self.quic.closed().await.into()
     }
 
-    /// Resolves after a `period` in which we sent and sent again, and heard nothing. It is a
-    /// reason to look for another peer well before the connection times out, and no proof of death.
-    pub async fn unanswered(&self, period: Duration) {
-        let counts = || {
-            let stats = self.quic.stats();
-            (stats.udp_tx.datagrams, stats.udp_rx.datagrams)
-        };
-        let (mut sent, mut heard) = counts();
-        loop {
-            sleep(period).await;
-            match counts() {
-                (now_sent, now_heard) if now_heard != heard => {
-                    (sent, heard) = (now_sent, now_heard)
-                }
-                (now_sent, _) if now_sent > sent + 1 => return,
-                _ => {}
-            }
-        }
-    }
-
     /// Makes a call that has one reply.
     pub async fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
         let (_, mut replies) = self.open(call).await?;
@@ -110,7 +89,7 @@ impl Connection {
         let (send, receive) = self.quic.open_bi().await?;
         let mut sender = Sender::new(send);
         sender.send(&Request::<C::Service> { id, call: call.into() }).await?;
-        Ok((sender, Replies { receiver: Receiver::new(receive), reply: PhantomData }))
+        Ok((sender, Replies { receiver: Receiver::new(receive), peeked: None }))
     }
 
     /// The next call that the peer opens. Fails only when the connection is gone. Cancel-safe.
@@ -147,18 +126,27 @@ impl Incoming {
 #[derive(Debug)]
 pub struct Replies<R> {
     receiver: Receiver,
-    reply: PhantomData<fn() -> R>,
+    peeked: Option<R>,
 }
 
 impl<R: DeserializeOwned> Replies<R> {
     /// The next reply, or `None` after the last. Cancel-safe.
     pub async fn next(&mut self) -> Result<Option<R>> {
-        Ok(self.receiver.receive::<Result<R, Refusal>>().await?.transpose()?)
+        self.ready().await?;
+        Ok(self.peeked.take())
+    }
+
+    /// Waits for a reply or the end, and leaves it to be taken. Cancel-safe.
+    pub async fn ready(&mut self) -> Result<()> {
+        if self.peeked.is_none() {
+            self.peeked = self.receiver.receive::<Result<R, Refusal>>().await?.transpose()?;
+        }
+        Ok(())
     }
 
     /// The next reply, where there must be one. Cancel-safe.
     pub async fn expect(&mut self) -> Result<R> {
-        Ok(self.receiver.expect::<Result<R, Refusal>>().await??)
+        self.next().await?.ok_or_else(Error::ended_early)
     }
 
     /// For raw bytes or frames of another type after a reply.

@@ -29,6 +29,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn ended_early() -> Self {
+        Self::Lost("the peer ended the stream early".into())
+    }
+
     /// Wraps a library's error, for `map_err`.
     pub(crate) fn unusable<E: std::fmt::Display>(what: &str) -> impl FnOnce(E) -> Self {
         move |error| Self::Unusable(format!("{what}: {error}"))

@@ -127,7 +127,7 @@ impl Receiver {
 
     /// The next frame, where the stream must not end yet. Cancel-safe.
     pub async fn expect<T: DeserializeOwned>(&mut self) -> Result<T> {
-        self.receive().await?.ok_or_else(|| Error::Lost("the peer ended the stream early".into()))
+        self.receive().await?.ok_or_else(Error::ended_early)
     }
 
     /// For raw bytes after a frame (it is an `AsyncRead`).

@@ -1,0 +1,157 @@
+//! The managers that a client knows of, its connections to them, and its best guess at the leader.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, Shared};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use squall_protocol::Address;
+use squall_protocol::access::{Identity, Role};
+use squall_protocol::manager::DescribeCluster;
+use squall_transport::{Connection, Endpoint, Error, Result};
+use tokio::time::{sleep, timeout};
+
+/// The head start of each guess over the next: enough for a healthy handshake on a local network.
+const STAGGER: Duration = Duration::from_millis(10);
+/// QUIC's retransmissions back off, so a fresh dial finds a manager that has come back sooner.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How often to look for a new leader while the old one is silent.
+pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Callers share one dial, and it outlasts a caller who gives up on it.
+type Dial = Shared<BoxFuture<'static, Result<Connection>>>;
+
+#[derive(Clone)]
+pub(crate) struct Managers {
+    pub endpoint: Endpoint,
+    known: Arc<Mutex<Known>>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The likeliest leader first.
+    addresses: Vec<Address>,
+    dials: HashMap<Address, Dial>,
+}
+
+impl Managers {
+    pub fn new(endpoint: Endpoint, addresses: Vec<Address>) -> Self {
+        Self { endpoint, known: Arc::new(Mutex::new(Known { addresses, ..Known::default() })) }
+    }
+
+    pub fn addresses(&self) -> Vec<Address> {
+        self.known.lock().addresses.clone()
+    }
+
+    /// Keeps the order of those already known.
+    pub fn replace(&self, mut current: Vec<Address>) {
+        let known = &mut self.known.lock().addresses;
+        if !current.is_empty() {
+            current
+                .sort_by_key(|new| known.iter().position(|old| old == new).unwrap_or(usize::MAX));
+            *known = current;
+        }
+    }
+
+    pub fn try_first(&self, address: &Address) {
+        let known = &mut self.known.lock().addresses;
+        known.retain(|other| other != address);
+        known.insert(0, address.clone());
+    }
+
+    pub fn try_last(&self, address: &Address) {
+        self.known.lock().addresses.sort_by_key(|other| other == address);
+    }
+
+    /// This one has served a call, so connections to the others need not be kept alive.
+    pub fn settle_on(&self, address: &Address) {
+        self.try_first(address);
+        self.known.lock().dials.retain(|other, _| other == address);
+    }
+
+    /// Later calls dial afresh. Those under way keep their connections.
+    pub fn forget_connections(&self) {
+        self.known.lock().dials.clear();
+    }
+
+    fn dial(&self, address: &Address) -> Dial {
+        let dials = &mut self.known.lock().dials;
+        let usable = |dial: &&Dial| match dial.peek() {
+            Some(dialled) => dialled.as_ref().is_ok_and(|connection| !connection.is_closed()),
+            None => true,
+        };
+        if let Some(dial) = dials.get(address).filter(usable) {
+            return dial.clone();
+        }
+        let dial = dial(self.endpoint.clone(), address.clone()).boxed().shared();
+        dials.insert(address.clone(), dial.clone());
+        dial
+    }
+
+    /// The first manager to answer. The error is `Lost` if any of them might answer later.
+    pub async fn connect(&self) -> Result<(Address, Connection)> {
+        let mut dials: FuturesUnordered<_> = (self.addresses().into_iter().zip(0..))
+            .map(async |(address, rank)| {
+                if rank > 0 {
+                    sleep(STAGGER * rank).await;
+                }
+                self.dial(&address).await.map(|connection| (address, connection))
+            })
+            .collect();
+        let mut failure = None;
+        while let Some(dialled) = dials.next().await {
+            match dialled {
+                Ok(found) => return Ok(found),
+                Err(_) if matches!(failure, Some(Error::Lost(_))) => {}
+                Err(error) => failure = Some(error),
+            }
+        }
+        Err(failure.unwrap_or_else(|| Error::Unusable("no manager's address is known".into())))
+    }
+
+    /// Closes `connection` and resolves, once its manager has fallen silent and another leads.
+    /// That is seconds before it would time out. Silence is looked for once in each `period`.
+    pub async fn superseded(&self, address: &Address, connection: &Connection, period: Duration) {
+        let datagrams = || {
+            let stats = connection.quic().stats();
+            (stats.udp_tx.datagrams, stats.udp_rx.datagrams)
+        };
+        let (mut sent, mut heard) = datagrams();
+        let mut silent = false;
+        loop {
+            sleep(if silent { PROBE_INTERVAL } else { period }).await;
+            let now = datagrams();
+            if now.1 != heard {
+                (sent, heard) = now;
+            }
+            // One packet may be an acknowledgement, which needs no answer.
+            silent = now.0 > sent + 1;
+            if silent && let Some(leader) = self.leader_other_than(address).await {
+                self.try_first(&leader);
+                return connection.close("another manager leads");
+            }
+        }
+    }
+
+    async fn leader_other_than(&self, silent: &Address) -> Option<Address> {
+        let probes: FuturesUnordered<_> = (self.addresses().into_iter())
+            .filter(|address| address != silent)
+            .map(async |address| {
+                self.dial(&address).await.ok()?.call(DescribeCluster).await.ok().map(|_| address)
+            })
+            .collect();
+        let mut leaders = probes.filter_map(std::future::ready);
+        timeout(PROBE_TIMEOUT, leaders.next()).await.ok()?
+    }
+}
+
+async fn dial(endpoint: Endpoint, address: Address) -> Result<Connection> {
+    let is_manager =
+        |peer: &Identity| matches!(peer, Identity::Member { role: Role::Manager(_), .. });
+    (timeout(DIAL_TIMEOUT, endpoint.connect(&address, is_manager)).await)
+        .unwrap_or_else(|_| Err(Error::Lost("no manager answers".into())))
+}
