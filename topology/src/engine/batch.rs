@@ -1,0 +1,201 @@
+//! Tuples by column.
+
+use super::Span;
+use crate::value::packed::{Packer, unpack};
+use crate::value::{Cell, ValueRef};
+use crate::{Row, Tuple};
+
+/// What a value nested too deeply counts as: more than any tuple may have.
+pub(super) const TOO_DEEP: usize = 1 << 40;
+
+/// The unit of queues, wake-ups and the wire.
+#[derive(Debug, Default, PartialEq)]
+pub struct Batch {
+    pub(super) rows: u32,
+    pub(super) columns: Vec<Column>,
+    /// Edge ids are derived from this. Fresh for each batch, so also for each receiver.
+    pub(super) seed: u64,
+    /// In order of row. Rows that no span covers are untracked.
+    pub(super) spans: Vec<Span>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Kind {
+    Int,
+    Float,
+    Text,
+    Bytes,
+    /// Each value has its own tag.
+    #[default]
+    Packed,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Column {
+    pub kind: Kind,
+    pub numbers: Vec<u64>,
+    /// Where each value of `text` or `bytes` starts, and where the last one ends.
+    pub offsets: Vec<u32>,
+    pub text: String,
+    pub bytes: Vec<u8>,
+}
+
+impl Batch {
+    pub fn rows(&self) -> usize {
+        self.rows as usize
+    }
+
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// What it costs in credit: the same on both sides of the wire.
+    pub fn bytes(&self) -> usize {
+        const OVERHEAD: usize = 128;
+        let column = |column: &Column| {
+            let Column { numbers, offsets, text, bytes, .. } = column;
+            OVERHEAD + numbers.len() * 8 + offsets.len() * 4 + text.len() + bytes.len()
+        };
+        OVERHEAD + size_of_val(&self.spans[..]) + self.columns.iter().map(column).sum::<usize>()
+    }
+
+    /// The memory that it holds on to.
+    pub fn capacity(&self) -> usize {
+        let column = |column: &Column| {
+            let Column { numbers, offsets, text, bytes, .. } = column;
+            numbers.capacity() * 8 + offsets.capacity() * 4 + text.capacity() + bytes.capacity()
+        };
+        self.spans.capacity() * size_of::<Span>() + self.columns.iter().map(column).sum::<usize>()
+    }
+
+    pub fn row<'a>(&'a self, names: &'a [String], index: usize) -> Row<'a> {
+        Row { batch: self, names, index }
+    }
+
+    /// The roots of its tracked rows.
+    pub fn roots(&self) -> impl Iterator<Item = super::Root> {
+        self.spans.iter().map(|span| span.root)
+    }
+
+    #[inline(always)]
+    pub(crate) fn value(&self, column: usize, row: usize) -> ValueRef<'_> {
+        self.columns[column].get(row)
+    }
+
+    /// Empties it, and keeps its buffers.
+    pub(super) fn reset(&mut self, width: usize) {
+        self.columns.resize_with(width, Column::default);
+        self.truncate(0);
+        self.spans.clear();
+    }
+
+    pub(super) fn truncate(&mut self, rows: u32) {
+        self.rows = rows;
+        self.columns.iter_mut().for_each(|column| column.truncate(rows as usize));
+    }
+
+    /// Returns the bytes that the row takes.
+    #[inline(always)]
+    pub(super) fn push(&mut self, tuple: &impl Tuple) -> usize {
+        let columns = &mut self.columns[..tuple.width()];
+        let mut bytes = 1;
+        for (index, column) in columns.iter_mut().enumerate() {
+            bytes += column.push(tuple.cell(index));
+        }
+        self.rows += 1;
+        bytes
+    }
+}
+
+impl Default for Column {
+    fn default() -> Self {
+        let (kind, numbers, text, bytes) = Default::default();
+        Self { kind, numbers, offsets: vec![0], text, bytes }
+    }
+}
+
+impl Column {
+    #[inline(always)]
+    fn get(&self, row: usize) -> ValueRef<'_> {
+        let range = || self.offsets[row] as usize..self.offsets[row + 1] as usize;
+        match self.kind {
+            Kind::Text => ValueRef::Text(&self.text[range()]),
+            Kind::Int => ValueRef::Int(self.numbers[row] as i64),
+            Kind::Float => ValueRef::Float(f64::from_bits(self.numbers[row])),
+            Kind::Bytes => ValueRef::Bytes(&self.bytes[range()]),
+            Kind::Packed => unpack_valid(&self.bytes[range()]),
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, cell: Cell) -> usize {
+        match (cell, self.kind) {
+            (Cell::Plain(ValueRef::Text(text)), Kind::Text) => {
+                self.text.push_str(text);
+                self.offsets.push(self.text.len() as u32);
+                text.len() + 4
+            }
+            (Cell::Plain(ValueRef::Bytes(bytes)), Kind::Bytes) => {
+                self.bytes.extend_from_slice(bytes);
+                self.offsets.push(self.bytes.len() as u32);
+                bytes.len() + 4
+            }
+            (Cell::Plain(ValueRef::Int(int)), Kind::Int) => {
+                self.numbers.push(int as u64);
+                8
+            }
+            (Cell::Plain(ValueRef::Float(float)), Kind::Float) => {
+                self.numbers.push(float.to_bits());
+                8
+            }
+            _ => self.push_other(cell),
+        }
+    }
+
+    /// The first value sets the column's kind, and a value of another kind makes it packed.
+    #[inline(never)]
+    fn push_other(&mut self, cell: Cell) -> usize {
+        let rows = self.numbers.len() + self.offsets.len() - 1;
+        if rows == 0 {
+            self.kind = match cell {
+                Cell::Plain(ValueRef::Int(_)) => Kind::Int,
+                Cell::Plain(ValueRef::Float(_)) => Kind::Float,
+                Cell::Plain(ValueRef::Text(_)) => Kind::Text,
+                Cell::Plain(ValueRef::Bytes(_)) => Kind::Bytes,
+                _ => Kind::Packed,
+            };
+            if self.kind != Kind::Packed {
+                return self.push(cell);
+            }
+        }
+        if self.kind != Kind::Packed {
+            let typed = std::mem::take(self);
+            for row in 0..rows {
+                self.pack(Cell::Plain(typed.get(row)));
+            }
+        }
+        self.pack(cell)
+    }
+
+    fn pack(&mut self, cell: Cell) -> usize {
+        let start = self.bytes.len();
+        let mut packer = Packer::new(&mut self.bytes);
+        packer.cell(cell);
+        let too_deep = packer.too_deep;
+        self.offsets.push(self.bytes.len() as u32);
+        if too_deep { TOO_DEEP } else { self.bytes.len() - start + 4 }
+    }
+
+    fn truncate(&mut self, rows: usize) {
+        self.numbers.truncate(rows);
+        self.offsets.truncate(rows + 1);
+        let end = self.offsets[self.offsets.len() - 1] as usize;
+        self.text.truncate(end);
+        self.bytes.truncate(end);
+    }
+}
+
+#[inline(never)]
+fn unpack_valid(mut bytes: &[u8]) -> ValueRef<'_> {
+    unpack(&mut bytes).expect("a batch is validated on arrival")
+}

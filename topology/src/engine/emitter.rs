@@ -1,0 +1,344 @@
+//! A task's way out: from a tuple to the outboxes of the tasks that get it.
+
+use std::fmt::Display;
+use std::time::Instant;
+
+use squall_protocol::units::format_size;
+
+use super::batch::TOO_DEEP;
+use super::outbox::Outbox;
+use super::router::{Router, index_of};
+use super::{Anchor, Channel, Credit, Marker, Root, Sample};
+use crate::plan::{ChannelId, Plan};
+use crate::value::MAX_DEPTH;
+use crate::{DEFAULT_STREAM, Error, Fatal, Grouping, TaskId, Tuple};
+
+/// Something for `squall errors`.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub severity: Severity,
+    /// The messages that it fails.
+    pub roots: Vec<Root>,
+    pub cause: String,
+    pub sample: Option<String>,
+    pub backtrace: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Reported,
+    /// An input failed.
+    FailsTuple,
+    /// A tuple could not be emitted.
+    Unsent,
+    FailsJob,
+}
+
+impl Fault {
+    pub fn of_tuple(roots: Vec<Root>, cause: String, sample: Option<String>) -> Self {
+        Self { severity: Severity::FailsTuple, roots, cause, sample, backtrace: None }
+    }
+
+    pub fn of_error(error: &Error) -> Self {
+        let severity = if error.is::<Fatal>() { Severity::FailsJob } else { Severity::Reported };
+        let captured = error.backtrace().status() == std::backtrace::BacktraceStatus::Captured;
+        let backtrace = captured.then(|| error.backtrace().to_string());
+        Self { severity, backtrace, ..Self::of_tuple(Vec::new(), format!("{error:#}"), None) }
+    }
+
+    pub(crate) fn raise_to_tuple(&mut self) {
+        if self.severity == Severity::Reported {
+            self.severity = Severity::FailsTuple;
+        }
+    }
+}
+
+/// What an emit says about its receivers, beyond their groupings.
+#[derive(Default)]
+pub(crate) struct Target<'a> {
+    pub direct: Option<TaskId>,
+    pub chosen: Option<&'a mut Vec<TaskId>>,
+}
+
+/// Tells tuple types apart cheaply: the address of a struct's names, and the width.
+type Shape = (usize, usize);
+const UNCHECKED: Shape = (0, usize::MAX);
+
+struct OutStream {
+    name: String,
+    /// `None` for a default stream that was not declared.
+    fields: Option<Vec<String>>,
+    /// The shape that last passed the check.
+    shape: Shape,
+    direct: bool,
+    routes: Vec<Route>,
+}
+
+/// One bolt's subscription.
+struct Route {
+    router: Router,
+    outboxes: Vec<Outbox>,
+}
+
+pub struct Emitter {
+    /// The default stream is first.
+    streams: Vec<OutStream>,
+    /// Incomplete until every outbox has been sent.
+    pub(crate) credits: Vec<Credit>,
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) now: Instant,
+    pub(super) emitted: u64,
+    pub(super) samples: Vec<String>,
+    sampling: bool,
+    max_tuple_bytes: usize,
+    chosen: Vec<TaskId>,
+}
+
+impl Emitter {
+    pub fn new(
+        plan: &Plan,
+        task: TaskId,
+        now: Instant,
+        mut open: impl FnMut(ChannelId) -> Box<dyn Channel>,
+    ) -> Self {
+        let component = plan.component_index(task);
+        let undeclared = |name: &str| OutStream {
+            name: name.to_owned(),
+            fields: None,
+            shape: UNCHECKED,
+            direct: false,
+            routes: Vec::new(),
+        };
+        let mut streams = vec![undeclared(DEFAULT_STREAM)];
+        for (index, declared) in plan.components[component].streams.iter().enumerate() {
+            let stream = match &*declared.name {
+                DEFAULT_STREAM => &mut streams[0],
+                name => streams.push_mut(undeclared(name)),
+            };
+            stream.fields = Some(declared.fields.clone());
+            for (bolt, input) in plan.readers(component, index) {
+                let width = declared.fields.len();
+                let outbox = |to| Outbox::new(to, open(ChannelId { from: task, to, input }), width);
+                let outboxes: Vec<_> = bolt.tasks.clone().map(outbox).collect();
+                let grouping = &bolt.inputs[input].grouping;
+                stream.direct = matches!(grouping, Grouping::Direct);
+                let router = Router::new(grouping, &declared.fields, &outboxes, task);
+                stream.routes.push(Route { router, outboxes });
+            }
+        }
+        let (credits, faults, emitted, samples, sampling, chosen) = Default::default();
+        let max_tuple_bytes = plan.settings.max_tuple_bytes;
+        Self { streams, credits, faults, now, emitted, samples, sampling, max_tuple_bytes, chosen }
+    }
+
+    pub fn set_now(&mut self, now: Instant) {
+        self.now = now;
+    }
+
+    pub fn fault(&mut self, fault: Fault) {
+        self.faults.push(fault);
+    }
+
+    /// Samples the next tuple on each stream. That rides on the check of a new shape, so it costs
+    /// nothing when unused.
+    pub fn sample_next(&mut self) {
+        self.sampling = true;
+        self.streams.iter_mut().for_each(|stream| stream.shape = UNCHECKED);
+    }
+
+    /// Call after a flush, so that it follows every tuple.
+    pub fn mark(&mut self, marker: Marker) {
+        self.outboxes().for_each(|outbox| outbox.channel.mark(marker));
+    }
+
+    /// Call after a panic in user code.
+    pub fn repair(&mut self) {
+        self.outboxes().for_each(Outbox::repair);
+    }
+
+    /// Steers shuffles by the backlogs as they are now.
+    pub fn observe_load(&mut self) {
+        for Route { router, outboxes } in self.streams.iter_mut().flat_map(|each| &mut each.routes)
+        {
+            router.observe_load(outboxes);
+        }
+    }
+
+    pub(super) fn send_all(&mut self) {
+        for route in self.streams.iter_mut().flat_map(|stream| &mut stream.routes) {
+            route.outboxes.iter_mut().for_each(|outbox| outbox.send(&mut self.credits));
+        }
+        self.sampling &= self.samples.is_empty();
+    }
+
+    #[inline(always)]
+    pub(crate) fn anchor(&mut self, roots: &[Root]) -> Anchor {
+        let first = self.credits.len() as u32;
+        self.credits.extend(roots.iter().map(|&root| Credit { root, xor: 0 }));
+        Anchor { first, count: roots.len() as u32 }
+    }
+
+    pub(crate) fn report(&mut self, cause: impl Display, sample: Option<String>) {
+        let fault = Fault::of_tuple(Vec::new(), format!("{cause:#}"), sample);
+        self.faults.push(Fault { severity: Severity::Reported, ..fault });
+    }
+
+    #[inline]
+    pub(crate) fn find_stream(&mut self, name: &str, anchor: Anchor) -> Option<usize> {
+        let found = self.streams.iter().position(|stream| stream.name == name);
+        if found.is_none() {
+            self.refuse(anchor, undeclared(name), None);
+        }
+        found
+    }
+
+    #[inline(always)]
+    pub(crate) fn emit<T: Tuple>(
+        &mut self,
+        index: usize,
+        anchor: Anchor,
+        mut to: Target,
+        tuple: &T,
+    ) {
+        let shape = (T::NAMES.map_or(0, |names| names.as_ptr().addr()), tuple.width());
+        let stream = &self.streams[index];
+        let familiar = stream.shape == shape && !stream.direct && to.direct.is_none();
+        if !familiar && !self.admit(index, anchor, to.direct, shape, tuple) {
+            return;
+        }
+        self.emitted += 1;
+        for place in 0..self.streams[index].routes.len() {
+            let Route { router, outboxes } = &mut self.streams[index].routes[place];
+            let Ok(picked) = router.pick(tuple, outboxes.len()) else {
+                self.emit_to_several(index, place, anchor, &mut to, tuple);
+                continue;
+            };
+            let outbox = &mut outboxes[picked];
+            if let Some(chosen) = &mut to.chosen {
+                chosen.push(outbox.task);
+            }
+            if let Err(bytes) = outbox.push(tuple, anchor, self.max_tuple_bytes, &mut self.credits)
+            {
+                return self.refuse_size(index, anchor, bytes, tuple);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn emit_to_several(
+        &mut self,
+        index: usize,
+        place: usize,
+        anchor: Anchor,
+        to: &mut Target,
+        tuple: &impl Tuple,
+    ) {
+        let OutStream { fields, routes, .. } = &mut self.streams[index];
+        let Route { router: Router::Several(several), outboxes } = &mut routes[place] else {
+            return;
+        };
+        let fields = fields.as_deref().unwrap_or_default();
+        several.choose(tuple, fields, outboxes, to.direct, &mut self.chosen);
+        for &task in &self.chosen {
+            let Some(picked) = index_of(task, outboxes) else {
+                let cause = format!("a custom grouping chose task {task}, which is not the bolt's");
+                return self.refuse_tuple(index, anchor, cause, tuple);
+            };
+            let pushed =
+                outboxes[picked].push(tuple, anchor, self.max_tuple_bytes, &mut self.credits);
+            if let Err(bytes) = pushed {
+                return self.refuse_size(index, anchor, bytes, tuple);
+            }
+        }
+        if let Some(chosen) = &mut to.chosen {
+            chosen.extend(&self.chosen);
+        }
+    }
+
+    /// Checks a tuple against its stream.
+    #[inline(never)]
+    fn admit<T: Tuple>(
+        &mut self,
+        index: usize,
+        anchor: Anchor,
+        direct: Option<TaskId>,
+        shape: Shape,
+        tuple: &T,
+    ) -> bool {
+        let stream = &mut self.streams[index];
+        let new_shape = stream.shape != shape;
+        let problem = new_shape.then(|| stream.check_shape(T::NAMES, tuple.width())).flatten();
+        if let Some(cause) = problem.or_else(|| stream.check_target(direct)) {
+            self.refuse_tuple(index, anchor, cause, tuple);
+            return false;
+        }
+        stream.shape = shape;
+        if new_shape && self.sampling {
+            let sample = Sample::json_of(tuple, stream.fields.as_deref().unwrap_or_default());
+            let name = serde_json::Value::from(&*stream.name);
+            self.samples.push(format!(r#"{{"stream":{name},"tuple":{sample}}}"#));
+            self.sampling = self.samples.len() < self.streams.len();
+        }
+        true
+    }
+
+    #[cold]
+    fn refuse_size(&mut self, index: usize, anchor: Anchor, bytes: usize, tuple: &impl Tuple) {
+        let cause = if bytes >= TOO_DEEP {
+            format!("a value is nested more than the limit of {MAX_DEPTH} deep")
+        } else {
+            let (size, limit) =
+                (format_size(bytes as u64), format_size(self.max_tuple_bytes as u64));
+            format!("a tuple of {size} is over the limit of {limit}")
+        };
+        self.refuse_tuple(index, anchor, cause, tuple);
+    }
+
+    #[cold]
+    fn refuse_tuple(&mut self, index: usize, anchor: Anchor, cause: String, tuple: &impl Tuple) {
+        let fields = self.streams[index].fields.as_deref().unwrap_or_default();
+        self.refuse(anchor, cause, Some(Sample::json_of(tuple, fields)));
+    }
+
+    #[cold]
+    fn refuse(&mut self, anchor: Anchor, cause: String, sample: Option<String>) {
+        let roots = self.credits[anchor.range()].iter().map(|credit| credit.root).collect();
+        self.faults
+            .push(Fault { severity: Severity::Unsent, ..Fault::of_tuple(roots, cause, sample) });
+    }
+
+    fn outboxes(&mut self) -> impl Iterator<Item = &mut Outbox> {
+        let routes = self.streams.iter_mut().flat_map(|stream| &mut stream.routes);
+        routes.flat_map(|route| &mut route.outboxes)
+    }
+}
+
+impl OutStream {
+    fn check_shape(&self, names: Option<&[&str]>, width: usize) -> Option<String> {
+        let Some(fields) = &self.fields else { return Some(undeclared(&self.name)) };
+        let emitted = match names {
+            Some(names) if names != fields => format!("({})", names.join(", ")),
+            None if width != fields.len() => format!("{width} values"),
+            _ => return None,
+        };
+        let (name, fields) = (&self.name, fields.join(", "));
+        Some(format!("emitted {emitted} on stream `{name}`, whose fields are ({fields})"))
+    }
+
+    fn check_target(&self, direct: Option<TaskId>) -> Option<String> {
+        let name = &self.name;
+        let reads =
+            |task| self.routes.iter().any(|route| index_of(task, &route.outboxes).is_some());
+        match direct {
+            None if self.direct => Some(format!("stream `{name}` is direct: name the task")),
+            Some(task) if !self.direct || !reads(task) => {
+                Some(format!("task {task} does not read stream `{name}` with the direct grouping"))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn undeclared(stream: &str) -> String {
+    format!("emitted on stream `{stream}`, which it does not declare")
+}

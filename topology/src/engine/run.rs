@@ -1,0 +1,222 @@
+//! The loops around users' methods, compiled once for each component's type, and what the
+//! executor does with an [`Output`] between them.
+
+use std::rc::Rc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::{Batch, Credit, Emitter, Fault, Lineage, Root, Sample, Severity};
+use crate::kept::Holdings;
+use crate::plan::Plan;
+use crate::{Bolt, FromRow, Guarantee, Next, Origin, Output, Readiness, Result};
+use crate::{Spout, SpoutOutput, TaskId};
+
+/// A count that rises about every millisecond. Looking at it costs far less than a clock.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct Pulse(AtomicU32);
+
+impl Pulse {
+    pub fn beat(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn count(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+}
+
+pub trait AnyBolt: Bolt {
+    fn reads(&self) -> &'static [&'static str];
+
+    /// Executes rows until the batch ends, the bolt is full, the pulse leaves `beat`, or one fails.
+    fn execute_rows(
+        &mut self,
+        out: &mut Output,
+        columns: &[usize],
+        pulse: &Pulse,
+        beat: u32,
+    ) -> Result<()>;
+}
+
+impl<B: Bolt> AnyBolt for B {
+    fn reads(&self) -> &'static [&'static str] {
+        <B::Input<'static>>::READS
+    }
+
+    fn execute_rows(
+        &mut self,
+        out: &mut Output,
+        columns: &[usize],
+        pulse: &Pulse,
+        beat: u32,
+    ) -> Result<()> {
+        let (batch, names) = (Rc::clone(&out.lineage.batch), Rc::clone(&out.names));
+        let (batch, names) = (&*batch, &names[out.origin.input][..]);
+        let columns = &columns[..self.reads().len()];
+        let mut row = out.lineage.row;
+        while row < batch.rows && self.readiness() != Readiness::Full {
+            self.execute(FromRow::from_row(batch.row(names, row as usize), columns)?, out)?;
+            row += 1;
+            out.lineage.row = row;
+            if pulse.count() != beat {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub trait AnySpout: Spout {
+    /// Calls `next` until it has emitted `room` messages or the pulse leaves `beat`.
+    fn pull(
+        &mut self,
+        out: &mut SpoutOutput,
+        room: usize,
+        pulse: &Pulse,
+        beat: u32,
+    ) -> Result<Next>;
+
+    fn ack_all(&mut self, ids: &[u64]);
+}
+
+impl<S: Spout> AnySpout for S {
+    fn pull(
+        &mut self,
+        out: &mut SpoutOutput,
+        room: usize,
+        pulse: &Pulse,
+        beat: u32,
+    ) -> Result<Next> {
+        // Also bounded by calls, for a spout that tracks nothing.
+        for _ in 0..room {
+            let next = self.next(out)?;
+            if next != Next::More || out.ids.len() >= room || pulse.count() != beat {
+                return Ok(next);
+            }
+        }
+        Ok(Next::More)
+    }
+
+    fn ack_all(&mut self, ids: &[u64]) {
+        ids.iter().for_each(|&id| self.ack(id));
+    }
+}
+
+/// What a flush leaves to be told to spouts and people. The caller empties it.
+#[derive(Default)]
+pub struct Settled {
+    /// A spout must hear of these before `credits`.
+    pub faults: Vec<Fault>,
+    /// A tuple's children come no later than its own ack.
+    pub credits: Vec<Credit>,
+    pub extended: Vec<Root>,
+    pub samples: Vec<String>,
+    pub emitted: u64,
+    pub acked: u64,
+}
+
+impl Emitter {
+    fn flush(&mut self, settled: &mut Settled) {
+        self.send_all();
+        debug_assert!(settled.credits.is_empty());
+        std::mem::swap(&mut settled.credits, &mut self.credits);
+        settled.faults.append(&mut self.faults);
+        settled.samples.append(&mut self.samples);
+        settled.emitted += std::mem::take(&mut self.emitted);
+    }
+}
+
+#[doc(hidden)]
+impl Output {
+    pub fn new(plan: &Plan, task: TaskId, emitter: Emitter) -> Self {
+        let inputs = plan.component_of(task).inputs.iter();
+        let names: Rc<[_]> = inputs.map(|input| plan.source(input).1.fields.clone()).collect();
+        let holdings = Holdings::new(Rc::clone(&names));
+        let (lineage, origin) = (Lineage::default(), Origin::default());
+        Self { emitter, lineage, holdings, names, origin, alarm: None }
+    }
+
+    pub fn emitter(&mut self) -> &mut Emitter {
+        &mut self.emitter
+    }
+
+    /// Swaps `batch` with the one at hand.
+    pub fn exchange_batch(&mut self, batch: &mut Batch, origin: Origin) {
+        let at_hand = Rc::get_mut(&mut self.lineage.batch).expect("no `execute` is running");
+        std::mem::swap(at_hand, batch);
+        (self.lineage.row, self.origin) = (0, origin);
+    }
+
+    pub fn rows_left(&self) -> bool {
+        self.lineage.row < self.lineage.batch.rows
+    }
+
+    /// Wraps [`AnyBolt::execute_rows`]. Returns how many tuples were acked, and fails the one at
+    /// which `execute` stopped with a fault.
+    pub fn slice(&mut self, execute: impl FnOnce(&mut Self) -> Result<(), Fault>) -> u64 {
+        let (from, faults) = (self.lineage.row, self.emitter.faults.len());
+        self.lineage.begin();
+        if let Err(mut fault) = execute(self) {
+            if self.lineage.detach(&mut self.emitter.credits).is_some() {
+                fault.raise_to_tuple();
+            }
+            let names = &self.names[self.origin.input];
+            fault.sample = Some(Sample::json_of(&self.lineage.row_named(names), names));
+            fault.roots = self.lineage.spans_of_row().iter().map(|span| span.root).collect();
+            self.emitter.faults.push(fault);
+            self.lineage.row += 1;
+        }
+        self.lineage.end(&mut self.emitter.credits);
+        let is_unsent = |fault: &&Fault| fault.severity == Severity::Unsent;
+        let unsent = self.emitter.faults[faults..].iter().filter(is_unsent).count() as u32;
+        (self.lineage.row - from).saturating_sub(self.lineage.detached + unsent).into()
+    }
+
+    /// Fails every tuple executed since the last flush.
+    pub fn fail_unflushed(&mut self, mut fault: Fault) {
+        fault.raise_to_tuple();
+        fault.roots = self.emitter.credits.iter().map(|credit| credit.root).collect();
+        self.emitter.faults.push(fault);
+    }
+
+    pub fn flush(&mut self, settled: &mut Settled) {
+        self.emitter.flush(settled);
+        let Settled { credits, faults, extended, acked, .. } = settled;
+        *acked += self.holdings.drain(credits, faults, extended);
+    }
+
+    pub fn alarm(&mut self) -> &mut Option<Instant> {
+        &mut self.alarm
+    }
+
+    pub fn held(&self) -> usize {
+        self.holdings.held()
+    }
+
+    /// The roots of tuples kept since before `cutoff`, each told once, and one of those tuples.
+    pub fn overdue(&self, cutoff: Instant) -> (Vec<Root>, Option<String>) {
+        self.holdings.overdue(cutoff)
+    }
+}
+
+#[doc(hidden)]
+impl SpoutOutput {
+    pub fn new(plan: &Plan, emitter: Emitter, first: Root) -> Self {
+        let tracked = plan.settings.guarantee != Guarantee::AtMostOnce;
+        Self { emitter, ids: Vec::new(), next_root: first, tracked }
+    }
+
+    pub fn emitter(&mut self) -> &mut Emitter {
+        &mut self.emitter
+    }
+
+    /// Swaps the empty `ids` for those of the new messages. If they are tracked, each has one
+    /// credit, in the same order.
+    pub fn flush(&mut self, settled: &mut Settled, ids: &mut Vec<u64>) {
+        self.emitter.flush(settled);
+        std::mem::swap(&mut self.ids, ids);
+    }
+}

@@ -1,0 +1,171 @@
+//! A topology that has been validated. A job's master and workers each derive the same one.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use squall_protocol::master::Placement;
+use squall_protocol::{Name, Resources};
+
+use crate::Grouping;
+
+/// Task ids start at 1 and follow the components' names in order, as in Storm.
+pub type TaskId = u32;
+
+pub const MAX_TASKS: u32 = 10_000;
+/// Pairs of a sending and a receiving task.
+pub const MAX_CHANNELS: u64 = 1_000_000;
+/// The most that [`Settings::max_tuple_bytes`] may be.
+pub const TUPLE_BYTES_CEILING: usize = 1 << 30;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Guarantee {
+    /// Nothing is tracked: a message counts as acked once emitted.
+    AtMostOnce,
+    /// A message is acked once every tuple that came of it is.
+    #[default]
+    AtLeastOnce,
+}
+
+/// What applies to the whole job. [`Topology`](crate::Topology) has a method for each.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub workers: u32,
+    /// Of each worker.
+    pub resources: Resources,
+    pub placement: Placement,
+    pub priority: i32,
+    pub guarantee: Guarantee,
+    pub message_timeout: Option<Duration>,
+    pub max_pending: Option<usize>,
+    pub max_tuple_bytes: usize,
+    pub restart_together: bool,
+    pub config: serde_json::Map<String, serde_json::Value>,
+    /// By the variable that each is put in.
+    pub secrets: BTreeMap<String, Name>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            workers: 1,
+            resources: Resources::DEFAULT_CONTAINER,
+            placement: Placement { spread: Some("node".to_owned()), ..Placement::default() },
+            priority: 0,
+            guarantee: Guarantee::default(),
+            message_timeout: Some(Duration::from_secs(30)),
+            max_pending: None,
+            max_tuple_bytes: 16 << 20,
+            restart_together: false,
+            config: serde_json::Map::new(),
+            secrets: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub name: Name,
+    pub settings: Settings,
+    /// In order of name.
+    pub components: Vec<Component>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Component {
+    pub name: String,
+    pub tasks: Range<TaskId>,
+    pub streams: Vec<Stream>,
+    /// Empty for a spout, and only for a spout.
+    pub inputs: Vec<Input>,
+    pub tick: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stream {
+    pub name: String,
+    pub fields: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    /// An index into [`Plan::components`].
+    pub component: usize,
+    /// An index into that component's streams.
+    pub stream: usize,
+    pub grouping: Grouping,
+}
+
+/// Carries one input's tuples from one task to another, in order.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct ChannelId {
+    pub from: TaskId,
+    pub to: TaskId,
+    /// An index into the receiver's inputs.
+    pub input: usize,
+}
+
+impl Component {
+    pub fn is_spout(&self) -> bool {
+        self.inputs.is_empty()
+    }
+}
+
+impl Plan {
+    pub fn tasks(&self) -> Range<TaskId> {
+        1..self.components.last().map_or(1, |last| last.tasks.end)
+    }
+
+    pub fn spout_tasks(&self) -> impl Iterator<Item = TaskId> {
+        self.components.iter().filter(|each| each.is_spout()).flat_map(|each| each.tasks.clone())
+    }
+
+    /// The index of a task's component.
+    pub fn component_index(&self, task: TaskId) -> usize {
+        self.components.partition_point(|component| component.tasks.end <= task)
+    }
+
+    /// Panics if there is no such task.
+    pub fn component_of(&self, task: TaskId) -> &Component {
+        &self.components[self.component_index(task)]
+    }
+
+    pub fn component(&self, name: &str) -> Option<&Component> {
+        self.components.iter().find(|component| component.name == name)
+    }
+
+    pub fn source(&self, input: &Input) -> (&Component, &Stream) {
+        let component = &self.components[input.component];
+        (component, &component.streams[input.stream])
+    }
+
+    /// The bolts that read a stream, each with the index of that input.
+    pub fn readers(
+        &self,
+        component: usize,
+        stream: usize,
+    ) -> impl Iterator<Item = (&Component, usize)> {
+        self.components.iter().flat_map(move |bolt| {
+            let reads = move |input: &Input| (input.component, input.stream) == (component, stream);
+            let indexes = (0..bolt.inputs.len()).filter(move |&index| reads(&bolt.inputs[index]));
+            indexes.map(move |index| (bolt, index))
+        })
+    }
+
+    pub fn channels_into(&self, to: TaskId) -> impl Iterator<Item = ChannelId> {
+        self.component_of(to).inputs.iter().enumerate().flat_map(move |(input, source)| {
+            self.components[source.component].tasks.clone().map(move |from| ChannelId {
+                from,
+                to,
+                input,
+            })
+        })
+    }
+
+    pub fn channels(&self) -> impl Iterator<Item = ChannelId> {
+        self.tasks().flat_map(|task| self.channels_into(task))
+    }
+}

@@ -1,0 +1,37 @@
+use crate::FromRow;
+use crate::plan::Stream;
+
+/// The stream that `emit` writes to, and that an input reads unless it names another.
+pub const DEFAULT_STREAM: &str = "default";
+
+/// Where a component declares what it emits.
+#[derive(Debug, Default)]
+pub struct Streams {
+    pub(crate) declared: Vec<Stream>,
+    pub(crate) inputs: Vec<Vec<String>>,
+}
+
+impl Streams {
+    /// Gives the default stream the fields of `T`.
+    pub fn emits<'a, T: FromRow<'a>>(&mut self) -> &mut Self {
+        self.stream::<T>(DEFAULT_STREAM)
+    }
+
+    /// Declares a stream with the fields of `T`.
+    pub fn stream<'a, T: FromRow<'a>>(&mut self, name: &str) -> &mut Self {
+        self.fields(name, T::READS)
+    }
+
+    /// Declares a stream by the names of its fields. This replaces an earlier declaration of it.
+    pub fn fields(&mut self, name: &str, fields: &[impl AsRef<str>]) -> &mut Self {
+        let fields = fields.iter().map(|field| field.as_ref().to_owned()).collect();
+        self.declared.retain(|stream| stream.name != name);
+        self.declared.push(Stream { name: name.to_owned(), fields });
+        self
+    }
+
+    /// The fields of each of the bolt's inputs, for a bolt whose output follows its input.
+    pub fn inputs(&self) -> &[Vec<String>] {
+        &self.inputs
+    }
+}
