@@ -1,1 +1,20 @@
-//! Ready-made spouts and bolts.
+//! Ready-made spouts and bolts, written on the same API as any user's.
+
+mod columns;
+mod count;
+mod file;
+mod filter;
+mod generate;
+mod print;
+mod project;
+mod retries;
+mod split;
+
+pub use count::Count;
+pub use file::FileSpout;
+pub use filter::{Filter, Test};
+pub use generate::Generate;
+pub use print::Print;
+pub use project::Project;
+pub use retries::{DEAD_LETTER_STREAM, OnFailure, Retries, Retry};
+pub use split::Split;
