@@ -28,6 +28,12 @@ impl Resources {
         self.millicores <= room.millicores && self.memory_bytes <= room.memory_bytes
     }
 
+    /// How many of this fit in `room`.
+    pub fn copies_in(self, room: Self) -> u64 {
+        let copies = room.zip(self, |room, size| room.checked_div(size).unwrap_or(u64::MAX));
+        copies.millicores.min(copies.memory_bytes)
+    }
+
     pub fn cores(self) -> f64 {
         self.millicores as f64 / 1000.0
     }
