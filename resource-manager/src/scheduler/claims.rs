@@ -115,7 +115,9 @@ impl Scheduler {
                     self.place_step(id, now);
                     true
                 }
-                Purpose::Reclaim(planned) | Purpose::Reserve(planned) if step != Some(planned) => true,
+                Purpose::Reclaim(planned) | Purpose::Reserve(planned) if step != Some(planned) => {
+                    true
+                }
                 Purpose::Reclaim(step) => self.place_reclaimed(id, step, &mut claim, now),
                 Purpose::Reserve(_) => self.place_step(id, now),
             };
@@ -178,7 +180,8 @@ impl Scheduler {
         let mut waiting: Vec<_> = self.waiting.iter().map(|(&id, &wait)| (id, wait)).collect();
         waiting.sort_by_key(|(_, patience)| patience.since);
         let Some(&(_, Patience { since: earliest, .. })) = waiting.first() else { return };
-        let movers = self.jobs.values().filter(|job| job.turnover > earliest && !job.slots.is_empty());
+        let movers =
+            self.jobs.values().filter(|job| job.turnover > earliest && !job.slots.is_empty());
         let movers: Vec<_> = movers.map(|job| (job.turnover, job.each)).collect();
         let reservations = self.claims.values().filter(|claim| claim.is_reservation());
         let mut reserved: Resources = reservations.map(Claim::total).sum();

@@ -154,7 +154,8 @@ impl Job {
     }
 
     pub fn spread_mut(&mut self) -> Option<&mut Spread> {
-        let siting = self.wanted.as_mut().map_or(&mut self.unit_siting, |wanted| &mut wanted.siting);
+        let siting =
+            self.wanted.as_mut().map_or(&mut self.unit_siting, |wanted| &mut wanted.siting);
         siting.spread.as_mut()
     }
 
@@ -173,7 +174,8 @@ impl Job {
     }
 
     pub fn staying_on(&self, node: NodeId) -> usize {
-        self.by_node.get(&node).map_or(0, BTreeSet::len) - self.leaving_by_node.get(&node).unwrap_or(&0)
+        self.by_node.get(&node).map_or(0, BTreeSet::len)
+            - self.leaving_by_node.get(&node).unwrap_or(&0)
     }
 
     /// The master's comes last.

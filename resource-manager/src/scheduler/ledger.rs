@@ -93,7 +93,9 @@ impl Scheduler {
                 job.by_node.remove(&grant.node);
             }
             if let Some(wanted) = &mut job.wanted {
-                wanted.missing.extend(wanted.positions.get(&slot).map(|&position| (position, slot)));
+                wanted
+                    .missing
+                    .extend(wanted.positions.get(&slot).map(|&position| (position, slot)));
                 if let Some(spread) = &mut wanted.siting.spread {
                     spread.remove(&self.nodes[grant.node].spec);
                 }

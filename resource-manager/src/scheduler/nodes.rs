@@ -216,7 +216,9 @@ impl Nodes {
         let lower = spread.counts.values().copied().filter(|&count| count < crowd);
         let levels: BTreeSet<u32> = lower.chain(unused).collect();
         let better = levels.into_iter().find_map(|level| {
-            room.find(size, &|id| nodes[&id].serves(leaf) && spread.count(&nodes[&id].spec) <= level)
+            room.find(size, &|id| {
+                nodes[&id].serves(leaf) && spread.count(&nodes[&id].spec) <= level
+            })
         });
         better.or(Some(any))
     }

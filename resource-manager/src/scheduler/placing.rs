@@ -137,7 +137,9 @@ impl Scheduler {
             job: id,
             master: master.is_some(),
             each: job.size(master.is_some()),
-            seats: seats.map(|(id, (node, slot))| Seat { grant: GrantId(id), slot, node }).collect(),
+            seats: seats
+                .map(|(id, (node, slot))| Seat { grant: GrantId(id), slot, node })
+                .collect(),
         };
         self.grant_added(&placed);
         self.decided.placed.push(placed);

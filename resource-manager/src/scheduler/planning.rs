@@ -66,7 +66,8 @@ impl Scheduler {
             if planned % steps.div_ceil(RANKINGS_PER_PLAN) == 0 {
                 candidates = planner.candidates();
             }
-            let fits = planner.attempt(|planner| planner.add_step(id, step, &mut candidates, false))
+            let fits = planner
+                .attempt(|planner| planner.add_step(id, step, &mut candidates, false))
                 || planner.attempt(|planner| {
                     candidates = planner.candidates();
                     planner.add_step(id, step, &mut candidates, true)
@@ -83,7 +84,8 @@ impl Scheduler {
 
     /// Chooses the containers that must go to bring a tenant under its maximum.
     pub(super) fn plan_shrinking(&mut self, id: QueueId) -> Vec<Victim> {
-        let mut planner = Planner { scheduler: self, rule: Rule::OverMaximum, plan: Plan::default() };
+        let mut planner =
+            Planner { scheduler: self, rule: Rule::OverMaximum, plan: Plan::default() };
         let jobs = planner.candidates().jobs;
         // Claims need no preemption, and are dropped by the caller.
         let held = planner.scheduler.tenants[id].tally.held;
@@ -177,7 +179,13 @@ impl Planner<'_> {
         self.undo_from(0, 0)
     }
 
-    fn add_step(&mut self, id: JobId, step: Step, candidates: &mut Candidates, masters: bool) -> bool {
+    fn add_step(
+        &mut self,
+        id: JobId,
+        step: Step,
+        candidates: &mut Candidates,
+        masters: bool,
+    ) -> bool {
         let leaf = self.scheduler.jobs[&id].leaf;
         let path: Vec<_> = self.scheduler.tenants.path(leaf).collect();
         let within_quota =
@@ -190,8 +198,11 @@ impl Planner<'_> {
         // A node that cannot be cleared for one size may do for the other.
         let mut for_master = step.master.map(|size| (size, candidates.nodes.clone()));
         within_quota
-            && (0..step.count).all(|_| self.add_spot(id, step.each, false, &mut candidates.nodes, masters))
-            && for_master.as_mut().is_none_or(|(size, nodes)| self.add_spot(id, *size, true, nodes, masters))
+            && (0..step.count)
+                .all(|_| self.add_spot(id, step.each, false, &mut candidates.nodes, masters))
+            && for_master
+                .as_mut()
+                .is_none_or(|(size, nodes)| self.add_spot(id, *size, true, nodes, masters))
     }
 
     /// Takes containers anywhere beneath a queue, until it is within its maximum plus `slack`.

@@ -54,7 +54,8 @@ impl Scheduler {
         let reason: Arc<str> = format!("preempted: {reason}").into();
         for victim in victims {
             self.set_leaving(victim, true);
-            let warning = Warning { victim, deadline: now + GRACE, reason: reason.clone(), claimant };
+            let warning =
+                Warning { victim, deadline: now + GRACE, reason: reason.clone(), claimant };
             self.warnings.entry(victim.job).or_default().push(warning);
             self.warned.insert(victim.job);
             if victim.master {
@@ -183,14 +184,16 @@ impl Scheduler {
                 && tally.masters != job.size(true)
                 && tally.held + tally.leaving == Resources::ZERO;
             // A master that asks for more than it was admitted for would only be admitted again.
-            let asks_for_its_unit = job.step() == Some(unit)
-                && job.siting(false).selector == job.unit_siting.selector;
-            if only_masters
-                && asks_for_its_unit
-                && self.find_spots(id, unit).is_err()
-            {
+            let asks_for_its_unit =
+                job.step() == Some(unit) && job.siting(false).selector == job.unit_siting.selector;
+            if only_masters && asks_for_its_unit && self.find_spots(id, unit).is_err() {
                 let victim = Victim { job: id, node, master: true };
-                return self.warn(vec![victim], None, "only masters were left, with no room to run anything", now);
+                return self.warn(
+                    vec![victim],
+                    None,
+                    "only masters were left, with no room to run anything",
+                    now,
+                );
             }
         }
     }

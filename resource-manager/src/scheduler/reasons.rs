@@ -71,7 +71,12 @@ impl Scheduler {
     }
 
     /// Says so if there are nodes, and even empty they could not start the job.
-    pub fn why_no_node_fits(&self, tenant: &TenantName, spec: &JobSpec, platform: &str) -> Option<String> {
+    pub fn why_no_node_fits(
+        &self,
+        tenant: &TenantName,
+        spec: &JobSpec,
+        platform: &str,
+    ) -> Option<String> {
         self.nodes.iter().find(|node| node.open)?;
         let leaf = self.tenants.own_jobs(self.tenants.find(tenant)?);
         let master = Siting::new(platform, &Placement::default());

@@ -41,7 +41,12 @@ impl RoomTree {
         self.search(1, size, accept)
     }
 
-    fn search(&self, at: usize, size: Resources, accept: &impl Fn(NodeId) -> bool) -> Option<NodeId> {
+    fn search(
+        &self,
+        at: usize,
+        size: Resources,
+        accept: &impl Fn(NodeId) -> bool,
+    ) -> Option<NodeId> {
         if !size.fits_in(self.most[at]) {
             return None;
         }

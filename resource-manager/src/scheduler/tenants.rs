@@ -308,7 +308,12 @@ impl Tenants {
     ///
     /// Children that can still grow count as if each had no more than the neediest of them.
     /// A plain sum would let one greedy child starve its sibling.
-    fn contend(&self, id: QueueId, quota: Resources, node_room: Resources) -> (Option<JobId>, Shares) {
+    fn contend(
+        &self,
+        id: QueueId,
+        quota: Resources,
+        node_room: Resources,
+    ) -> (Option<JobId>, Shares) {
         let queue = &self.queues[id];
         let actual = shares(queue.tally.used + queue.tally.held, self.capacity);
         let quota = quota.zip(queue.headroom(), u64::min);
