@@ -11,3 +11,11 @@ pub const MAX_RECORD_BYTES: usize = 256 << 10;
 pub const MAX_SECRET_BYTES: usize = 64 << 10;
 /// The slots that a master may ask for at one time.
 pub const MAX_SLOTS: usize = 10_000;
+/// The secrets that one job may declare.
+pub const MAX_JOB_SECRETS: usize = 100;
+/// The volumes of one node or tenant.
+pub const MAX_VOLUMES: usize = 16;
+/// A node's description or a placement, encoded.
+pub const MAX_LABEL_BYTES: usize = 4 << 10;
+/// Why something ended, in words. The middle of a longer text is cut out.
+pub const MAX_REASON_BYTES: usize = 4 << 10;

@@ -1,3 +1,238 @@
-//! Raft, cluster state, tenants, the scheduler and the blob store.
+//! The resource manager: Raft, cluster state, tenants, the scheduler and the blob store. It knows
+//! nothing of spouts, bolts or commands.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `state` | What Raft replicates, and how each command changes it. No I/O, no clock. |
+//! | `leader` | Sessions, liveness, master restarts and deadlines. No I/O. |
+//! | [`scheduler`] | Who gets how much, and where. No I/O. |
+//! | `replica` | The state and the leader under one lock, and waking those who wait on them. |
+//! | `server` | Authorises and serves calls, and commits the leader's decisions. |
+//! | `raft`, `peers`, `blobs` | The log, snapshots and artifacts, on disk and between managers. |
 
+mod blobs;
+mod data_dir;
+mod format;
+mod joining;
+mod leader;
+mod peers;
+mod raft;
+mod replica;
 pub mod scheduler;
+mod server;
+mod state;
+mod words;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::net::{SocketAddr, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use openraft::BasicNode;
+use squall_protocol::Address;
+use squall_protocol::access::{Credentials, Identity, Role, Token};
+use squall_transport::{Admit, Authority, Endpoint, Key, Profile, bind};
+use tokio::task::JoinSet;
+
+use crate::blobs::BlobStore;
+use crate::data_dir::{DataDir, Membership};
+use crate::leader::Topic;
+use crate::peers::{PeerCall, Peers};
+use crate::replica::Replica;
+use crate::server::Server;
+
+/// For certificates that nothing renews: a manager's own, which it signs again at each start; the
+/// first admin's; and a container's, which is good only while its grant is.
+const LONG_VALIDITY: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+pub struct Config {
+    pub data: PathBuf,
+    /// With port 0, the system chooses one, and a restart takes the same again if it is free.
+    pub listen: SocketAddr,
+    /// Where others find this manager. By default where it listens, or the host's name if that
+    /// is every address.
+    pub advertise: Option<Address>,
+    /// Ignored once `data` holds a manager.
+    pub first_start: Option<FirstStart>,
+}
+
+pub enum FirstStart {
+    /// Found a cluster, and write [`admin_config`].
+    Init,
+    Join(Token),
+}
+
+/// The first admin's login.
+pub fn admin_config(data: &Path) -> PathBuf {
+    data.join("admin.yaml")
+}
+
+/// A running manager.
+pub struct Manager {
+    address: Address,
+    server: Arc<Server>,
+    endpoint: Endpoint,
+    tasks: JoinSet<Result<Infallible>>,
+    _data: DataDir,
+}
+
+/// Returns once the manager is a voter, and if it is the only one, once it leads.
+pub async fn start(config: Config) -> Result<Manager> {
+    let data = DataDir::open(&config.data)?;
+    let known = data.membership()?;
+    let socket = listen(config.listen, known.as_ref())?;
+    let bound = socket.local_addr()?;
+    let address = advertised(config.advertise, bound).await?;
+    let key = data.key()?;
+    let mut membership = match (known.clone(), config.first_start) {
+        (Some(known), _) => known,
+        (None, Some(FirstStart::Init)) => joining::found(&data, &address, bound.port())?,
+        (None, Some(FirstStart::Join(token))) => {
+            joining::redeem(&token, &key, bound.port()).await?
+        }
+        (None, None) => bail!(
+            "{} holds no manager yet: add --init to found a cluster, or --join TOKEN to join one",
+            config.data.display()
+        ),
+    };
+    membership.port = bound.port();
+    if known.as_ref() != Some(&membership) {
+        data.save_membership(&membership)?;
+    }
+    let mut manager = Manager::launch(data, &membership, &key, socket, address).await?;
+    let (server, endpoint) = (manager.server.clone(), manager.endpoint.clone());
+    let address = manager.address.clone();
+    let seated = tokio::select! {
+        seated = take_seat(&server, &endpoint, address, membership.sponsors) => seated,
+        error = manager.wait() => Err(error),
+    };
+    drop(server);
+    match seated {
+        Ok(()) => Ok(manager),
+        Err(error) => {
+            manager.shut_down().await;
+            Err(error)
+        }
+    }
+}
+
+fn listen(address: SocketAddr, known: Option<&Membership>) -> Result<UdpSocket> {
+    let again = known.filter(|_| address.port() == 0);
+    let again = again.and_then(|known| UdpSocket::bind((address.ip(), known.port)).ok());
+    Ok(again.map_or_else(|| bind(&address.to_string()), Ok)?)
+}
+
+async fn advertised(advertise: Option<Address>, bound: SocketAddr) -> Result<Address> {
+    let address = match advertise {
+        Some(address) => address,
+        None if !bound.ip().is_unspecified() => return Ok(bound.to_string()),
+        None => {
+            format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
+        }
+    };
+    let resolved = tokio::net::lookup_host(&address).await.map(drop);
+    resolved.with_context(|| {
+        format!("others could not find this manager at {address}: pass --advertise HOST:PORT")
+    })?;
+    Ok(address)
+}
+
+/// Becomes a voter at this address, unless it is one already.
+async fn take_seat(
+    server: &Server,
+    endpoint: &Endpoint,
+    address: Address,
+    sponsors: Vec<Address>,
+) -> Result<()> {
+    let mut leadership = server.replica.subscribe(Topic::Leadership);
+    if sponsors.is_empty() && !server.raft.is_initialized().await? {
+        server.raft.initialize(BTreeMap::from([(server.id.0, BasicNode::new(&address))])).await?;
+    }
+    let membership =
+        server.raft.with_raft_state(|state| state.membership_state.effective().clone()).await?;
+    let voters: Vec<_> = membership.voter_ids().collect();
+    let is_here = membership.get_node(&server.id.0).is_some_and(|node| node.addr == address);
+    if !(is_here && voters.contains(&server.id.0)) {
+        let others = membership.nodes().filter(|(id, _)| **id != server.id.0);
+        let mut managers: Vec<_> = others.map(|(_, node)| node.addr.clone()).collect();
+        managers.extend(sponsors);
+        managers.push(address.clone());
+        joining::ask_leader::<()>(endpoint, &managers, &PeerCall::Admit(address)).await?;
+    }
+    while voters == [server.id.0] && server.await_term().await.is_err() {
+        leadership.woken().await;
+    }
+    Ok(())
+}
+
+impl Manager {
+    async fn launch(
+        data: DataDir,
+        membership: &Membership,
+        key: &Key,
+        socket: UdpSocket,
+        address: Address,
+    ) -> Result<Self> {
+        let Membership { id, credential, .. } = *membership;
+        let authority = Authority::load(&membership.authority, &membership.authority_key)?;
+        let identity = Identity::Member { credential, role: Role::Manager(id) };
+        let credentials = Credentials {
+            authority: membership.authority.clone(),
+            certificate: authority.issue(&key.public(), &identity, LONG_VALIDITY)?,
+            key: key.to_der(),
+        };
+        let endpoint = Endpoint::listen(socket, &credentials, Profile::Control, Admit::Anyone)?;
+        let (replica, peers) = (Arc::<Replica>::default(), Peers::new(endpoint.clone()));
+        let blobs = data.path.join("blobs");
+        let blobs = BlobStore::open(blobs.clone(), replica.clone(), peers.clone())
+            .with_context(|| format!("cannot use {}", blobs.display()))?;
+        let (raft, log_grown) = raft::start(id, &data.path, replica.clone(), peers.clone()).await?;
+        let server = Arc::new(Server::new(id, raft.clone(), replica, blobs, authority, peers));
+
+        let mut tasks = JoinSet::new();
+        let serving = server.clone().serve(endpoint.clone());
+        tasks.spawn(async move {
+            serving.await;
+            bail!("the manager's socket has closed")
+        });
+        let leader = server.clone();
+        tasks.spawn(async move { leader.lead().await });
+        let keeper = server.clone();
+        tasks.spawn(async move { keeper.backfill().await.context("cannot list the blobs") });
+        tasks.spawn(async move {
+            loop {
+                log_grown.notified().await;
+                raft.trigger().snapshot().await?;
+            }
+        });
+        Ok(Self { address, server, endpoint, tasks, _data: data })
+    }
+
+    /// Where others find this manager.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Returns only if the manager cannot go on, after which the process should exit so that
+    /// another can lead. Cancel-safe.
+    pub async fn wait(&mut self) -> anyhow::Error {
+        tokio::select! {
+            biased;
+            fatal = raft::failure(&self.server.raft) => anyhow!("Raft has stopped: {fatal}"),
+            Some(ended) = self.tasks.join_next() => match ended {
+                Ok(Err(error)) => error,
+                Err(panic) => anyhow!("the manager has hit a bug: {panic}"),
+            },
+        }
+    }
+
+    /// Once this returns, the directory and the port can be used again.
+    pub async fn shut_down(mut self) {
+        self.endpoint.close().await;
+        self.tasks.shutdown().await;
+        self.server.raft.shutdown().await.ok();
+    }
+}

@@ -1,0 +1,223 @@
+//! Agents: whether they are alive, what they report, and what they have yet to be told.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use squall_protocol::agent::{AgentUpdate, GrantChange};
+use squall_protocol::container::{ContainerReport, ContainerState, ExitKind};
+use squall_protocol::limits::MAX_FRAME_BYTES;
+use squall_protocol::{Address, GrantId, JobId, NodeId, Refusal};
+
+use super::{Leader, Now, SessionId, Topic};
+use crate::format::encoded_len;
+use crate::state::{Command, Observed, State};
+use crate::words::clean;
+
+const LOST_AFTER: Duration = Duration::from_secs(5);
+const ROLL_CALL_INTERVAL: Duration = Duration::from_millis(500);
+/// Leaves room for the last grant taken, and for the rest of a complete set.
+const CHANGE_BYTES: usize = MAX_FRAME_BYTES / 4;
+
+pub struct NodeWatch {
+    heard: Instant,
+    /// Its loss has been proposed.
+    given_up: bool,
+    session: Option<Session>,
+}
+
+struct Session {
+    id: SessionId,
+    /// The managers that the agent knows of. `None` until it has had its complete set.
+    managers: Option<Vec<Address>>,
+    /// A grant that ends unannounced leaves this, so an agent that does not read costs no more
+    /// than the grants that it knows and those that it has.
+    untold: BTreeMap<GrantId, News>,
+}
+
+pub enum News {
+    Granted,
+    Changed,
+    Ended(Arc<str>),
+}
+
+fn replaced() -> Refusal {
+    Refusal::Unavailable("this node's session has ended: open another".to_owned())
+}
+
+impl Leader {
+    pub(super) fn node_changed(&mut self, state: &State, id: NodeId, now: Now) {
+        self.wake(Topic::Node(id));
+        let Some(node) = state.nodes.get(&id).filter(|node| node.is_ready()) else {
+            if self.nodes.remove(&id).is_some() {
+                self.scheduler.remove_node(id);
+            }
+            return;
+        };
+        let fresh = NodeWatch { heard: now.instant, given_up: false, session: None };
+        let watch = self.nodes.entry(id).or_insert(fresh);
+        self.scheduler.set_node(id, &node.spec, node.sole_tenant.as_ref());
+        if watch.session.is_none() {
+            self.scheduler.close_node(id);
+        }
+        // Its address may have changed.
+        node.grants.iter().for_each(|grant| self.wake_job(state.grants[grant].job));
+    }
+
+    /// The node must be registered. Any earlier session of it ends.
+    pub fn open_node_session(
+        &mut self,
+        state: &State,
+        id: NodeId,
+        session: SessionId,
+        now: Now,
+    ) -> Result<(), Refusal> {
+        let watch = self.nodes.get_mut(&id).ok_or_else(replaced)?;
+        watch.heard = now.instant;
+        watch.session = Some(Session { id: session, managers: None, untold: BTreeMap::new() });
+        self.node_changed(state, id, now);
+        self.reschedule(now);
+        Ok(())
+    }
+
+    /// The node keeps its grants until it is lost, but gets no new ones.
+    pub fn close_node_session(&mut self, id: NodeId, session: SessionId, now: Now) {
+        if let Ok(watch) = self.node_in_session(id, session) {
+            watch.session = None;
+            self.scheduler.close_node(id);
+            self.reschedule(now);
+        }
+    }
+
+    fn node_in_session(
+        &mut self,
+        id: NodeId,
+        session: SessionId,
+    ) -> Result<&mut NodeWatch, Refusal> {
+        let is_current =
+            |watch: &NodeWatch| watch.session.as_ref().is_some_and(|s| s.id == session);
+        self.nodes.get_mut(&id).filter(|watch| is_current(watch)).ok_or_else(replaced)
+    }
+
+    pub fn handle_agent_update(
+        &mut self,
+        state: &State,
+        node: NodeId,
+        session: SessionId,
+        update: AgentUpdate,
+        now: Now,
+    ) -> Result<(), Refusal> {
+        self.node_in_session(node, session)?.heard = now.instant;
+        if let AgentUpdate::Containers(reports) = update {
+            reports.into_iter().for_each(|report| self.observe(state, node, report, now));
+        }
+        Ok(())
+    }
+
+    fn observe(&mut self, state: &State, node: NodeId, mut report: ContainerReport, now: Now) {
+        let id = report.grant;
+        let grant = state.grants.get(&id);
+        if let ContainerState::Exited(exit) = &mut report.state {
+            clean(&mut exit.reason, &state.secret_values(report.job));
+        }
+        let Some(grant) = grant.filter(|grant| grant.node == node) else {
+            // A master can hear of an exit, and release the grant, before we hear of it.
+            if let ContainerState::Exited(exit) = report.state
+                && exit.kind != ExitKind::Stopped
+                && state.awaits_exit(report.job, id, node)
+            {
+                self.propose(Command::NoteExit { job: report.job, grant: id, exit });
+            }
+            return;
+        };
+        let restarted_for = match self.observed.get(&id) {
+            Some((epoch, _)) if *epoch > report.epoch => return,
+            Some((_, Observed { state: ContainerState::Exited(exit), .. })) => exit.reason.clone(),
+            Some((_, before)) => before.restarted_for.clone(),
+            None => String::new(),
+        };
+        if let (None, ContainerState::Exited(exit)) = (grant.slot, &report.state) {
+            self.master_exited(state, grant.job, report.epoch.attempt, exit, now);
+        }
+        let ContainerReport { role, restarts, state, epoch, .. } = report;
+        self.observed.insert(id, (epoch, Observed { role, restarts, state, restarted_for }));
+        self.wake(Topic::Status(grant.job));
+    }
+
+    pub(super) fn call_roll(&mut self, now: Now) {
+        let Some(late_by) = now.instant.checked_duration_since(self.next_roll_call) else { return };
+        self.next_roll_call = now.instant + ROLL_CALL_INTERVAL;
+        for (id, watch) in &mut self.nodes {
+            // If we were the one held up, their heartbeats are waiting to be read.
+            if late_by > ROLL_CALL_INTERVAL {
+                watch.heard = now.instant.min(watch.heard + late_by);
+            }
+            if now.instant >= watch.heard + LOST_AFTER && !mem::replace(&mut watch.given_up, true) {
+                self.outbox.push(Command::LoseNode(*id));
+            }
+        }
+    }
+
+    pub(super) fn announce_grant(&mut self, node: NodeId, grant: GrantId, news: News) {
+        let Some(NodeWatch { session: Some(session), .. }) = self.nodes.get_mut(&node) else {
+            return;
+        };
+        match (session.untold.get(&grant), news) {
+            (Some(News::Granted), News::Ended(_)) => drop(session.untold.remove(&grant)),
+            (Some(News::Granted), _) => {}
+            (_, news) => drop(session.untold.insert(grant, news)),
+        }
+        self.wake(Topic::Node(node));
+    }
+
+    pub(super) fn announce_grants(&mut self, state: &State, job: JobId) {
+        for id in state.jobs.get(&job).into_iter().flat_map(|job| job.grants.values()) {
+            self.announce_grant(state.grants[id].node, *id, News::Changed);
+        }
+    }
+
+    /// The next thing to tell the agent, if there is any.
+    pub fn poll_grant_change(
+        &mut self,
+        state: &State,
+        node: NodeId,
+        session: SessionId,
+        version: u64,
+        managers: Vec<Address>,
+    ) -> Result<Option<GrantChange>, Refusal> {
+        let session = self.node_in_session(node, session)?.session.as_mut().expect("in session");
+        if session.untold.is_empty() && session.managers.as_ref() == Some(&managers) {
+            return Ok(None);
+        }
+        let complete = session.managers.replace(managers.clone()).is_none();
+        let mut change =
+            GrantChange { version, complete, granted: Vec::new(), ended: Vec::new(), managers };
+        let mut bytes = 0;
+        if complete {
+            session.untold.clear();
+            for &id in &state.nodes[&node].grants {
+                let mut grant = state.node_grant(id);
+                bytes += encoded_len(&grant.master);
+                // A set must fit one frame, so large launches follow as changes.
+                if grant.master.take_if(|_| bytes > CHANGE_BYTES).is_some() {
+                    session.untold.insert(id, News::Changed);
+                }
+                change.granted.push(grant);
+            }
+        }
+        while bytes < CHANGE_BYTES
+            && let Some((id, news)) = session.untold.pop_first()
+        {
+            if let News::Ended(reason) = news {
+                bytes += reason.len();
+                change.ended.push((id, reason.to_string()));
+            } else {
+                let grant = state.node_grant(id);
+                bytes += encoded_len(&grant);
+                change.granted.push(grant);
+            }
+        }
+        Ok(Some(change))
+    }
+}

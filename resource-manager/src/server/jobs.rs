@@ -1,0 +1,118 @@
+//! Submitting jobs and looking at them.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use squall_protocol::job::JobRef;
+use squall_protocol::manager::{ListJobs, ReadRecord, Status, Submit, WriteRecord};
+use squall_protocol::{JobId, Refusal};
+use squall_transport::Result;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Exchange;
+use crate::leader::Topic;
+use crate::state::Command;
+
+/// Why a job waits can change with every round of scheduling, and is slow to work out.
+const QUEUE_NEWS_DELAY: Duration = Duration::from_millis(250);
+
+/// Keeps a task to a small part of the time, since it works under the lock that all others need.
+pub struct Pace {
+    rested: Instant,
+}
+
+impl Pace {
+    const REST_PER_WORK: u32 = 9;
+    /// Timers are coarser than this, so a shorter rest is saved up.
+    const SHORTEST_REST: Duration = Duration::from_millis(5);
+    /// The work may have been slow only because the host was busy.
+    const LONGEST_REST: Duration = Duration::from_millis(200);
+
+    pub fn new() -> Self {
+        Self { rested: Instant::now() }
+    }
+
+    pub fn work<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let result = work();
+        let rest = (started.elapsed() * Self::REST_PER_WORK).min(Self::LONGEST_REST);
+        self.rested = self.rested.max(started) + rest;
+        result
+    }
+
+    pub async fn rest(&self) {
+        if self.rested > Instant::now() + Self::SHORTEST_REST {
+            sleep_until(self.rested).await;
+        }
+    }
+}
+
+impl Exchange<'_> {
+    pub(super) async fn find_job(&self, job: JobRef) -> Result<JobId, Refusal> {
+        self.server.confirm_leadership().await?;
+        self.server.replica.read().state.job_named(&self.caller.tenant(job.tenant), &job.name)
+    }
+
+    pub(super) async fn submit(&mut self, Submit { job, spec, platform }: Submit) -> Result<()> {
+        let (tenant, name, spec) = (self.caller.tenant(job.tenant), job.name, Box::new(spec));
+        self.server.replica.lead(|leader, _, _| leader.check_fit(&tenant, &name, &spec))?;
+        let id = self.commit(Command::Submit { tenant, name, spec, platform }).await?;
+        self.sender.reply::<Submit>(&JobId(id)).await
+    }
+
+    pub(super) async fn list_jobs(&mut self, ListJobs { tenant }: ListJobs) -> Result<()> {
+        self.server.confirm_leadership().await?;
+        let within = self.caller.scope(tenant);
+        let jobs = self.server.replica.lead(|leader, state, _| {
+            within.as_ref().map(|tenant| state.tenant(tenant)).transpose()?;
+            Ok(leader.list_jobs(state, within.as_ref()))
+        })?;
+        self.sender.reply::<ListJobs>(&jobs).await
+    }
+
+    pub(super) async fn status(&mut self, Status { job, watch }: Status) -> Result<()> {
+        let job = self.find_job(job).await?;
+        let replica = &self.server.replica;
+        let (mut changes, mut queue) =
+            (replica.subscribe(Topic::Status(job)), replica.subscribe(Topic::Queue));
+        let mut abandoned = pin!(self.sender.abandoned());
+        let (mut pace, mut sent) = (Pace::new(), None);
+        loop {
+            let status =
+                pace.work(|| replica.lead(|leader, state, _| leader.status(state, job)))?;
+            if sent.as_ref() != Some(&status) {
+                self.sender.reply::<Status>(&status).await?;
+            }
+            if !watch || status.summary.state.has_ended() {
+                return Ok(());
+            }
+            let may_be_waiting = !status.summary.reason.is_empty();
+            sent = Some(status);
+            let queue_moved = async {
+                sleep(QUEUE_NEWS_DELAY).await;
+                queue.woken().await;
+            };
+            tokio::select! {
+                () = changes.woken() => pace.rest().await,
+                () = queue_moved, if may_be_waiting => {}
+                () = &mut abandoned => return Ok(()),
+            }
+        }
+    }
+
+    pub(super) async fn read_record(&mut self) -> Result<()> {
+        let job = self.caller.job();
+        self.read::<ReadRecord>(|state| match state.jobs.get(&job) {
+            Some(job) => Ok(job.record.clone()),
+            None => Err(Refusal::Stale("the job has ended".to_owned())),
+        })
+        .await
+    }
+
+    pub(super) async fn write_record(&mut self, call: WriteRecord) -> Result<()> {
+        let WriteRecord { attempt, record } = call;
+        let version =
+            self.commit(Command::WriteRecord { job: self.caller.job(), attempt, record }).await?;
+        self.sender.reply::<WriteRecord>(&version).await
+    }
+}

@@ -1,0 +1,125 @@
+//! Shares of the manager itself: request rates, connections and relayed streams.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use squall_protocol::access::{Identity, Role};
+use squall_protocol::{GrantId, JobId, Refusal, TenantName};
+
+use super::authorize::{Caller, Who};
+use crate::state::State;
+
+const STRANGERS_CONNECTED: usize = 4096;
+const CONNECTIONS_PER_TENANT: usize = 1024;
+const CONNECTIONS_PER_CONTAINER: usize = 8;
+/// A quarter of the streams on an agent's connection.
+const RELAYS_PER_TENANT: usize = 64;
+/// A second's worth of requests may come at once, and never fewer than one command makes.
+const SMALLEST_BURST: u32 = 10;
+
+/// A job pays for its own requests, so that it cannot lock its tenant's users out.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Payer {
+    Tenant(TenantName),
+    Job(JobId),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Pool {
+    Strangers,
+    TenantConnections(TenantName),
+    ContainerConnections(GrantId),
+    Relays(TenantName),
+}
+
+#[derive(Default)]
+pub struct Limits {
+    /// The time by which each payer's requests so far will have been earned at its rate.
+    paid_until: Mutex<HashMap<Payer, Instant>>,
+    in_use: Mutex<HashMap<Pool, usize>>,
+}
+
+/// One place in a pool, until dropped.
+pub struct Counted<'a> {
+    limits: &'a Limits,
+    pool: Pool,
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        let mut in_use = self.limits.in_use.lock();
+        let count = in_use.get_mut(&self.pool).expect("counted");
+        *count -= 1;
+        if *count == 0 {
+            in_use.remove(&self.pool);
+        }
+    }
+}
+
+impl Limits {
+    pub fn charge_request(
+        &self,
+        state: &State,
+        caller: &Caller,
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        let (payer, tenant) = match &caller.who {
+            Who::Member(Role::User(own) | Role::Viewer(own)) => (Payer::Tenant(own.clone()), own),
+            Who::Container { tenant, job, .. } => (Payer::Job(*job), tenant),
+            Who::Member(_) | Who::Stranger => return Ok(()),
+        };
+        let rate = state.tenant(tenant)?.quota.requests_per_second;
+        let cost = Duration::from_secs(1) / rate;
+        let allowance = cost * rate.max(SMALLEST_BURST);
+        let mut paid_until = self.paid_until.lock();
+        if paid_until.len() == paid_until.capacity() {
+            paid_until.retain(|_, until| *until > now);
+        }
+        let until = paid_until.entry(payer.clone()).or_insert(now);
+        // Debts from a lower rate do not outlast its raising.
+        *until = (*until).clamp(now, now + allowance);
+        if *until + cost <= now + allowance {
+            *until += cost;
+            return Ok(());
+        }
+        let text = format!(
+            "tenant {tenant} is over its rate limit of {rate} requests a second: \
+             slow down, or ask an admin to raise it"
+        );
+        // A master should wait and try again, not give up.
+        Err(if let Payer::Job(_) = payer {
+            Refusal::Unavailable(text)
+        } else {
+            Refusal::Limit(text)
+        })
+    }
+
+    fn take(&self, pool: Pool, limit: usize, what: &str) -> Result<Counted<'_>, Refusal> {
+        let mut in_use = self.in_use.lock();
+        let count = in_use.entry(pool.clone()).or_default();
+        if *count >= limit {
+            return Err(Refusal::Limit(format!("{limit} {what} are open already: close some")));
+        }
+        *count += 1;
+        Ok(Counted { limits: self, pool })
+    }
+
+    pub fn open_connection(&self, peer: Option<&Identity>) -> Result<Option<Counted<'_>>, Refusal> {
+        let (pool, limit) = match peer {
+            None => (Pool::Strangers, STRANGERS_CONNECTED),
+            Some(Identity::Member { role: Role::User(own) | Role::Viewer(own), .. }) => {
+                (Pool::TenantConnections(own.clone()), CONNECTIONS_PER_TENANT)
+            }
+            Some(Identity::Container { grant, .. }) => {
+                (Pool::ContainerConnections(*grant), CONNECTIONS_PER_CONTAINER)
+            }
+            Some(Identity::Member { .. }) => return Ok(None),
+        };
+        self.take(pool, limit, "connections like this one").map(Some)
+    }
+
+    pub fn open_relay(&self, tenant: TenantName) -> Result<Counted<'_>, Refusal> {
+        self.take(Pool::Relays(tenant), RELAYS_PER_TENANT, "streams of this tenant's logs and taps")
+    }
+}

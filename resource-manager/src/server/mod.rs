@@ -1,0 +1,329 @@
+//! Serves the manager's calls: connections, then one authorisation, then the call's handler.
+
+mod access;
+mod authorize;
+mod checks;
+mod jobs;
+mod leading;
+mod limits;
+mod logs;
+mod members;
+mod sessions;
+mod transfers;
+
+use std::convert::Infallible;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use squall_protocol::access::Identity;
+use squall_protocol::manager::*;
+use squall_protocol::{BlobHash, Call, ManagerId, Refusal, Request, RequestId, TenantName};
+use squall_transport::{
+    Authority, Connection, Endpoint, Error, Incoming, Receiver, Result, Sender,
+};
+use tokio::sync::{OwnedSemaphorePermit, RwLock, Semaphore};
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use self::authorize::{Caller, authorize};
+use crate::blobs::{BlobStore, Locks};
+use crate::leader::Topic;
+use crate::peers::Peers;
+use crate::raft::Raft;
+use crate::replica::{Replica, now};
+use crate::state::{Command, Outcome, Proposal, State};
+
+/// A peer with no certificate has one call to make.
+const ANONYMOUS_CONNECTION_LIFE: Duration = Duration::from_secs(30);
+/// Requests that one connection may be in the middle of sending, each up to a frame in size.
+const PARTIAL_REQUESTS: usize = 8;
+
+pub struct Server {
+    pub id: ManagerId,
+    pub raft: Raft,
+    pub replica: Arc<Replica>,
+    pub blobs: BlobStore,
+    authority: Authority,
+    peers: Peers,
+    /// Cancelled when this manager stops leading, and while it does not lead.
+    term: Mutex<CancellationToken>,
+    limits: limits::Limits,
+    links: sessions::Links,
+    last_session: AtomicU64,
+    uploads: Locks<(TenantName, BlobHash)>,
+    /// Read while a blob is counted as stored, and written while the voters change.
+    voters: RwLock<()>,
+    admissions: tokio::sync::Mutex<()>,
+}
+
+/// One authorised call.
+struct Exchange<'a> {
+    server: &'a Server,
+    connection: &'a Connection,
+    caller: Caller,
+    request: RequestId,
+    sender: &'a mut Sender,
+}
+
+/// A panic is a broken invariant, and takes the manager down so that another can lead.
+fn propagate_panic(ended: Result<(), JoinError>) {
+    if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
+        resume_unwind(panic);
+    }
+}
+
+impl Server {
+    pub fn new(
+        id: ManagerId,
+        raft: Raft,
+        replica: Arc<Replica>,
+        blobs: BlobStore,
+        authority: Authority,
+        peers: Peers,
+    ) -> Self {
+        let term = CancellationToken::new();
+        term.cancel();
+        Self {
+            id,
+            raft,
+            replica,
+            blobs,
+            authority,
+            peers,
+            term: Mutex::new(term),
+            limits: Default::default(),
+            links: Default::default(),
+            last_session: Default::default(),
+            uploads: Default::default(),
+            voters: Default::default(),
+            admissions: Default::default(),
+        }
+    }
+
+    /// Returns when the endpoint closes.
+    pub async fn serve(self: Arc<Self>, endpoint: Endpoint) {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(ended) = connections.join_next() => propagate_panic(ended),
+                connection = endpoint.accept() => match connection {
+                    Some(connection) => drop(connections.spawn(self.clone().attend(connection))),
+                    None => return,
+                },
+            }
+        }
+    }
+
+    async fn attend(self: Arc<Self>, connection: Connection) {
+        let _counted = match self.limits.open_connection(connection.peer()) {
+            Ok(counted) => counted,
+            Err(refusal) => return connection.close(&refusal.to_string()),
+        };
+        let mut calls = JoinSet::new();
+        let partial = Arc::new(Semaphore::new(PARTIAL_REQUESTS));
+        let accept_calls = async {
+            loop {
+                let next = async {
+                    let turn = partial.clone().acquire_owned().await.expect("never closed");
+                    connection.accept().await.map(|incoming| (incoming, turn))
+                };
+                tokio::select! {
+                    Some(ended) = calls.join_next() => propagate_panic(ended),
+                    next = next => match next {
+                        Ok((incoming, turn)) => {
+                            calls.spawn(self.clone().answer(connection.clone(), incoming, turn));
+                        }
+                        Err(_) => return,
+                    },
+                }
+            }
+        };
+        tokio::select! {
+            () = accept_calls => {}
+            why = self.trust_ends(&connection) => connection.close(why),
+        }
+        // Every call notices that its connection is gone, and some then have to tidy up.
+        while let Some(ended) = calls.join_next().await {
+            propagate_panic(ended);
+        }
+    }
+
+    /// Ends sessions that were authorised once and would otherwise go on.
+    async fn trust_ends(&self, connection: &Connection) -> &'static str {
+        match connection.peer() {
+            None => {
+                sleep(ANONYMOUS_CONNECTION_LIFE).await;
+                "no certificate"
+            }
+            Some(Identity::Member { credential, .. }) => {
+                let mut revocation = self.replica.subscribe(Topic::Credential(*credential));
+                loop {
+                    revocation.woken().await;
+                    if self.replica.read().state.has_revoked(*credential) {
+                        return "the credentials have been revoked";
+                    }
+                }
+            }
+            // A master's session ends with its grant, and workers have none.
+            Some(Identity::Container { .. }) => std::future::pending().await,
+        }
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        connection: Connection,
+        incoming: Incoming,
+        turn: OwnedSemaphorePermit,
+    ) {
+        let Ok((request, mut sender, receiver)) = incoming.request().await else { return };
+        drop(turn);
+        let refusal = match self.admit(&connection, request, &mut sender, receiver).await {
+            Err(Error::Refused(Refusal::NotLeader { .. })) => self.not_leader(),
+            Err(Error::Refused(refusal)) => refusal,
+            Err(Error::Frame(problem) | Error::Unusable(problem)) => Refusal::Invalid(problem),
+            Ok(()) | Err(Error::Lost(_) | Error::Untrusted(_) | Error::Version) => return,
+        };
+        sender.refuse(&refusal).await.ok();
+    }
+
+    async fn admit(
+        &self,
+        connection: &Connection,
+        Request { id: request, call }: Request<ManagerCall>,
+        sender: &mut Sender,
+        receiver: Receiver,
+    ) -> Result<()> {
+        if connection.certificate().is_some_and(|shown| shown.expires < SystemTime::now()) {
+            connection.close("the certificate has expired");
+            return Ok(());
+        }
+        // Only the leader's state is fresh enough to judge by. Managers must talk without one.
+        let term = match call {
+            ManagerCall::Peer(_) => CancellationToken::new(),
+            _ => self.await_term().await?,
+        };
+        let caller = {
+            let state = &self.replica.read().state;
+            let caller = authorize(state, connection.peer(), &call)?;
+            if !matches!(call, ManagerCall::DescribeCluster(_)) {
+                self.limits.charge_request(state, &caller, now().instant)?;
+            }
+            caller
+        };
+        checks::check_call(&call)?;
+        // Raw bytes follow a download's reply, so a refusal cannot; and it needs no leader.
+        let term =
+            if let ManagerCall::Download(_) = call { CancellationToken::new() } else { term };
+        let exchange = Exchange { server: self, connection, caller, request, sender };
+        let handled = term.run_until_cancelled(Box::pin(exchange.handle(call, receiver))).await;
+        handled.unwrap_or_else(|| Err(self.not_leader().into()))
+    }
+
+    /// Keeps the blobs on disk in step with the state.
+    pub async fn backfill(&self) -> std::io::Result<Infallible> {
+        self.blobs.keep_in_step(|| self.other_members()).await
+    }
+}
+
+impl Exchange<'_> {
+    async fn handle(mut self, call: ManagerCall, receiver: Receiver) -> Result<()> {
+        match call {
+            ManagerCall::Redeem(call) => self.redeem(call).await,
+            ManagerCall::Renew(call) => self.renew(call).await,
+            ManagerCall::CreateToken(call) => self.create_token(call).await,
+            ManagerCall::ListTokens(_) => {
+                let list = |state: &State| state.tokens.iter().map(|(id, t)| t.info(*id)).collect();
+                self.read::<ListTokens>(|state| Ok(list(state))).await
+            }
+            ManagerCall::RevokeToken(RevokeToken { token }) => {
+                self.write::<RevokeToken>(Command::RevokeToken(token)).await
+            }
+            ManagerCall::ReadAudit(ReadAudit { tenant }) => {
+                let about = self.caller.scope(tenant);
+                self.read::<ReadAudit>(|state| Ok(state.audit_entries(about.as_ref()))).await
+            }
+            ManagerCall::SetTenants(SetTenants { changes, reset }) => {
+                self.write::<SetTenants>(Command::SetTenants { changes, reset }).await
+            }
+            ManagerCall::ListTenants(_) => {
+                let root = self.caller.scope(None);
+                self.read::<ListTenants>(|state| {
+                    Ok(state.tenants_within(root.as_ref()).map(|(name, t)| t.info(name)).collect())
+                })
+                .await
+            }
+            ManagerCall::RemoveTenant(RemoveTenant { tenant }) => {
+                self.write::<RemoveTenant>(Command::RemoveTenant(tenant)).await
+            }
+            ManagerCall::SetSecret(SetSecret { tenant, name, value }) => {
+                let tenant = self.caller.tenant(tenant);
+                self.write::<SetSecret>(Command::SetSecret { tenant, name, value }).await
+            }
+            ManagerCall::ListSecrets(ListSecrets { tenant }) => {
+                let tenant = self.caller.tenant(tenant);
+                self.read::<ListSecrets>(|state| {
+                    Ok(state.tenant(&tenant)?.secrets.keys().cloned().collect())
+                })
+                .await
+            }
+            ManagerCall::RemoveSecret(RemoveSecret { tenant, name }) => {
+                let tenant = self.caller.tenant(tenant);
+                self.write::<RemoveSecret>(Command::RemoveSecret { tenant, name }).await
+            }
+            ManagerCall::ListNodes(_) => {
+                let list = |state: &State| state.nodes.values().map(|node| node.info()).collect();
+                self.read::<ListNodes>(|state| Ok(list(state))).await
+            }
+            ManagerCall::DescribeCluster(_) => {
+                self.server.confirm_leadership().await?;
+                self.sender.reply::<DescribeCluster>(&self.server.describe_cluster()).await
+            }
+            ManagerCall::Upload(call) => self.upload(call, receiver).await,
+            ManagerCall::Download(call) => self.download(call).await,
+            ManagerCall::Submit(call) => self.submit(call).await,
+            ManagerCall::ListJobs(call) => self.list_jobs(call).await,
+            ManagerCall::Status(call) => self.status(call).await,
+            ManagerCall::Logs(call) => self.logs(call).await,
+            ManagerCall::Tap(call) => self.tap(call).await,
+            ManagerCall::SetActive(SetActive { job, active }) => {
+                let job = self.find_job(job).await?;
+                self.write::<SetActive>(Command::SetActive { job, active }).await
+            }
+            ManagerCall::Kill(Kill { job, wait }) => {
+                let job = self.find_job(job).await?;
+                self.write::<Kill>(Command::Kill { job, wait }).await
+            }
+            ManagerCall::ServeNode(call) => self.serve_node(call, receiver).await,
+            ManagerCall::Provision(call) => self.provision(call).await,
+            ManagerCall::RunJob(call) => self.run_job(call, receiver).await,
+            ManagerCall::ReadRecord(_) => self.read_record().await,
+            ManagerCall::WriteRecord(call) => self.write_record(call).await,
+            ManagerCall::Peer(_) => self.peer(receiver).await,
+        }
+    }
+
+    /// Commits a command as this caller's request, which applies once however often it is sent.
+    async fn commit(&self, command: Command) -> Outcome {
+        let (request, by) = (Some(self.request), self.caller.credential);
+        self.server.propose(Proposal { at: now().unix, request, by, command }).await
+    }
+
+    async fn write<C: Call<Reply = ()>>(&mut self, command: Command) -> Result<()> {
+        self.commit(command).await?;
+        self.sender.reply::<C>(&()).await
+    }
+
+    /// Replies from a state that has every write acknowledged before the call.
+    async fn read<C: Call>(
+        &mut self,
+        look: impl FnOnce(&State) -> Result<C::Reply, Refusal>,
+    ) -> Result<()> {
+        self.server.confirm_leadership().await?;
+        let reply = look(&self.server.replica.read().state)?;
+        self.sender.reply::<C>(&reply).await
+    }
+}
