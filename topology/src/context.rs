@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -85,8 +84,7 @@ impl TaskContext {
         let (name, task) = (&self.component().name, self.task);
         let message = message.to_string();
         let lines = message.lines().map(|line| format!("[{name}:{task}] {line}\n"));
-        // A log that cannot be written is no reason to fail a tuple.
-        let _ = std::io::stderr().write_all(lines.collect::<String>().as_bytes());
+        eprint!("{}", lines.collect::<String>());
     }
 
     /// A count that `squall status` shows, summed over the component's tasks.

@@ -54,8 +54,10 @@ impl Kept {
 impl Drop for Kept {
     #[inline]
     fn drop(&mut self) {
-        if self.table.is_some() {
-            let cause = "a kept tuple was dropped without `ack` or `fail`";
+        if let Some(table) = &self.table {
+            let cause = table.borrow().drop_cause.clone();
+            let cause =
+                cause.as_deref().unwrap_or("a kept tuple was dropped without `ack` or `fail`");
             self.fail_with(Fault::of_tuple(Vec::new(), cause.to_owned(), None));
         }
     }
@@ -88,6 +90,7 @@ struct Table {
     faults: Vec<Fault>,
     extended: Vec<Root>,
     acked: u64,
+    drop_cause: Option<String>,
 }
 
 impl Table {
@@ -164,6 +167,10 @@ impl Holdings {
             self.roots.dedup();
         }
         &self.roots
+    }
+
+    pub fn set_drop_cause(&self, cause: Option<String>) {
+        self.table.borrow_mut().drop_cause = cause;
     }
 
     pub fn held(&self) -> usize {

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use crate::engine::Batch;
-use crate::value::{Cell, FromValue, ToValue, ValueRef, WrongType};
+use crate::value::{Cell, FromValue, ToValue, Value, ValueRef, WrongType};
 
 /// What can be emitted: a struct with `#[derive(Tuple)]`, or values in the order of the stream's
 /// fields, as a Rust tuple, an array, a slice or a [`Row`].
@@ -12,6 +12,10 @@ pub trait Tuple {
     fn width(&self) -> usize;
 
     fn cell(&self, index: usize) -> Cell<'_>;
+
+    fn to_values(&self) -> Vec<Value> {
+        (0..self.width()).map(|index| self.cell(index).view(|value| value.to_value())).collect()
+    }
 }
 
 /// What a bolt can receive: a struct with `#[derive(Tuple)]`, which picks its fields by name, or

@@ -11,7 +11,7 @@ use super::router::{Router, index_of};
 use super::{Anchor, Channel, Credit, Marker, Root, Sample};
 use crate::plan::{ChannelId, Plan};
 use crate::value::MAX_DEPTH;
-use crate::{DEFAULT_STREAM, Error, Fatal, Grouping, TaskId, Tuple};
+use crate::{DEFAULT_STREAM, Error, Fatal, Grouping, TaskId, Tuple, Value};
 
 /// Something for `squall errors`.
 #[derive(Clone, Debug)]
@@ -53,6 +53,21 @@ impl Fault {
     }
 }
 
+/// Which emitted tuples to keep a copy of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Watch {
+    #[default]
+    Nothing,
+    NextOfEachStream,
+    Everything,
+}
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub stream: String,
+    pub values: Vec<Value>,
+}
+
 /// What an emit says about its receivers, beyond their groupings.
 #[derive(Default)]
 pub(crate) struct Target<'a> {
@@ -88,8 +103,8 @@ pub struct Emitter {
     pub(crate) faults: Vec<Fault>,
     pub(crate) now: Instant,
     pub(super) emitted: u64,
-    pub(super) samples: Vec<String>,
-    sampling: bool,
+    pub(super) observed: Vec<Observed>,
+    watch: Watch,
     max_tuple_bytes: usize,
     chosen: Vec<TaskId>,
 }
@@ -126,9 +141,9 @@ impl Emitter {
                 stream.routes.push(Route { router, outboxes });
             }
         }
-        let (credits, faults, emitted, samples, sampling, chosen) = Default::default();
+        let (credits, faults, emitted, observed, watch, chosen) = Default::default();
         let max_tuple_bytes = plan.settings.max_tuple_bytes;
-        Self { streams, credits, faults, now, emitted, samples, sampling, max_tuple_bytes, chosen }
+        Self { streams, credits, faults, now, emitted, observed, watch, max_tuple_bytes, chosen }
     }
 
     pub fn set_now(&mut self, now: Instant) {
@@ -139,10 +154,9 @@ impl Emitter {
         self.faults.push(fault);
     }
 
-    /// Samples the next tuple on each stream. That rides on the check of a new shape, so it costs
-    /// nothing when unused.
-    pub fn sample_next(&mut self) {
-        self.sampling = true;
+    /// Watching rides on the check of a new shape, so it costs nothing when unused.
+    pub fn watch(&mut self, watch: Watch) {
+        self.watch = watch;
         self.streams.iter_mut().for_each(|stream| stream.shape = UNCHECKED);
     }
 
@@ -168,7 +182,6 @@ impl Emitter {
         for route in self.streams.iter_mut().flat_map(|stream| &mut stream.routes) {
             route.outboxes.iter_mut().for_each(|outbox| outbox.send(&mut self.credits));
         }
-        self.sampling &= self.samples.is_empty();
     }
 
     #[inline(always)]
@@ -272,13 +285,10 @@ impl Emitter {
             self.refuse_tuple(index, anchor, cause, tuple);
             return false;
         }
-        stream.shape = shape;
-        if new_shape && self.sampling {
-            let sample = Sample::json_of(tuple, stream.fields.as_deref().unwrap_or_default());
-            let name = serde_json::Value::from(&*stream.name);
-            self.samples.push(format!(r#"{{"stream":{name},"tuple":{sample}}}"#));
-            self.sampling = self.samples.len() < self.streams.len();
+        if stream.shape == UNCHECKED && self.watch != Watch::Nothing {
+            self.observed.push(Observed { stream: stream.name.clone(), values: tuple.to_values() });
         }
+        stream.shape = if self.watch == Watch::Everything { UNCHECKED } else { shape };
         true
     }
 

@@ -14,12 +14,12 @@ use std::sync::Arc;
 pub use batch::Batch;
 pub use batch_codec::MalformedBatch;
 pub(crate) use emitter::Target;
-pub use emitter::{Emitter, Fault, Severity};
+pub use emitter::{Emitter, Fault, Observed, Severity, Watch};
 pub(crate) use lineage::{Anchor, Lineage, Span};
 pub use lineage::{Credit, Root};
 pub use outbox::{Channel, Marker};
 pub use run::{AnyBolt, AnySpout, Pulse, Settled};
-pub(crate) use sample::Sample;
+pub use sample::Sample;
 
 use crate::plan::Plan;
 

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::{Batch, Credit, Emitter, Fault, Lineage, Root, Sample, Severity};
+use super::{Batch, Credit, Emitter, Fault, Lineage, Observed, Root, Sample, Severity};
 use crate::kept::Holdings;
 use crate::plan::Plan;
 use crate::{Bolt, FromRow, Guarantee, Next, Origin, Output, Readiness, Result};
@@ -113,7 +113,7 @@ pub struct Settled {
     /// A tuple's children come no later than its own ack.
     pub credits: Vec<Credit>,
     pub extended: Vec<Root>,
-    pub samples: Vec<String>,
+    pub observed: Vec<Observed>,
     pub emitted: u64,
     pub acked: u64,
 }
@@ -124,7 +124,7 @@ impl Emitter {
         debug_assert!(settled.credits.is_empty());
         std::mem::swap(&mut settled.credits, &mut self.credits);
         settled.faults.append(&mut self.faults);
-        settled.samples.append(&mut self.samples);
+        settled.observed.append(&mut self.observed);
         settled.emitted += std::mem::take(&mut self.emitted);
     }
 }
@@ -188,6 +188,13 @@ impl Output {
         *acked += self.holdings.drain(credits, faults, extended);
     }
 
+    /// Kept tuples that are dropped during `discard` fail with this cause.
+    pub fn fail_kept_as(&mut self, discard: impl FnOnce(), cause: &str) {
+        self.holdings.set_drop_cause(Some(cause.to_owned()));
+        discard();
+        self.holdings.set_drop_cause(None);
+    }
+
     pub fn alarm(&mut self) -> &mut Option<Instant> {
         &mut self.alarm
     }
@@ -211,6 +218,10 @@ impl SpoutOutput {
 
     pub fn emitter(&mut self) -> &mut Emitter {
         &mut self.emitter
+    }
+
+    pub fn has_emitted(&self) -> bool {
+        self.emitter.emitted > 0
     }
 
     /// Swaps the empty `ids` for those of the new messages. If they are tracked, each has one

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use super::parse::write_text;
 use super::{ToValue, Value, ValueRef};
 
 impl ValueRef<'_> {
@@ -18,7 +19,7 @@ impl ValueRef<'_> {
             Self::Float(f64::INFINITY) => out.write_all(b"Infinity"),
             Self::Float(f64::NEG_INFINITY) => out.write_all(b"-Infinity"),
             Self::Float(float) => Ok(serde_json::to_writer(out, &float)?),
-            Self::Text(text) => Ok(serde_json::to_writer(out, text)?),
+            Self::Text(text) => write_text(text, out),
             Self::Bytes(bytes) => write!(out, "\"{}\"", BASE64_STANDARD.encode(bytes)),
             Self::List(items) => {
                 out.write_all(b"[")?;
@@ -39,7 +40,7 @@ impl ValueRef<'_> {
         out.write_all(b"{")?;
         for (index, (key, value)) in entries.enumerate() {
             out.write_all(if index == 0 { b"" } else { b"," })?;
-            serde_json::to_writer(&mut *out, key)?;
+            write_text(key, out)?;
             out.write_all(b":")?;
             value.write_json(out)?;
         }

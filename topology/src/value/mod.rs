@@ -4,9 +4,11 @@ mod convert;
 mod json;
 pub(crate) mod key;
 pub(crate) mod packed;
+mod parse;
 
 pub use convert::{Cell, FromValue, ToValue, WrongType};
 pub use packed::{List, MAX_DEPTH, Map, Pack, Packer};
+pub use parse::InvalidJson;
 
 /// An owned value. It displays as JSON.
 #[derive(Clone, Debug, PartialEq)]

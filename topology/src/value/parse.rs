@@ -1,0 +1,221 @@
+//! Reads JSON as Python and JavaScript write it, and loses nothing: integers of any size, `NaN`
+//! and `Infinity`, `1.0` apart from `1`, the order of keys, and halves of surrogate pairs.
+//!
+//! UTF-8 cannot hold such a half, so text carries it as [`ESCAPE`] and a private-use character,
+//! which [`write_text`] turns back.
+
+use std::io::{self, Write};
+
+use super::{MAX_DEPTH, Value};
+
+/// A noncharacter, which Unicode sets aside for a program's inner use. Doubled, it is itself.
+const ESCAPE: char = '\u{fdd0}';
+/// From the surrogates to the private-use characters that follow them.
+const SHIFT: u32 = 0x800;
+/// A value takes many times the room of its shortest JSON.
+const MAX_VALUES: usize = 4_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("not valid JSON: {0}")]
+pub struct InvalidJson(String);
+
+impl Value {
+    pub fn from_json(json: &str) -> Result<Self, InvalidJson> {
+        let mut parser = Parser { rest: json, values: 0 };
+        let value = parser.value(0)?;
+        parser.skip_space();
+        if parser.rest.is_empty() { Ok(value) } else { Err(expected("nothing more")) }
+    }
+}
+
+/// Leaves out the position, so that `squall errors` counts like mistakes together.
+fn expected(what: &str) -> InvalidJson {
+    InvalidJson(format!("expected {what}"))
+}
+
+struct Parser<'a> {
+    rest: &'a str,
+    values: usize,
+}
+
+impl<'a> Parser<'a> {
+    fn value(&mut self, depth: usize) -> Result<Value, InvalidJson> {
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            return Err(expected(&format!("at most {MAX_VALUES} values")));
+        }
+        self.skip_space();
+        match self.rest.bytes().next() {
+            Some(b'"') => self.text().map(Value::Text),
+            Some(b'[' | b'{') if depth == MAX_DEPTH => {
+                Err(expected(&format!("values nested at most {MAX_DEPTH} deep")))
+            }
+            Some(b'[') => self.items(']', |parser| parser.value(depth + 1)).map(Value::List),
+            Some(b'{') => self.items('}', |parser| parser.entry(depth + 1)).map(Value::Map),
+            _ => self.bare_word(),
+        }
+    }
+
+    fn items<T>(
+        &mut self,
+        close: char,
+        item: impl Fn(&mut Self) -> Result<T, InvalidJson>,
+    ) -> Result<Vec<T>, InvalidJson> {
+        self.take(1);
+        let mut items = Vec::new();
+        while !self.eat(close) {
+            if !items.is_empty() && !self.eat(',') {
+                return Err(expected(&format!("`,` or `{close}`")));
+            }
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn entry(&mut self, depth: usize) -> Result<(String, Value), InvalidJson> {
+        self.skip_space();
+        if !self.rest.starts_with('"') {
+            return Err(expected("a key in double quotes"));
+        }
+        let key = self.text()?;
+        if self.eat(':') { Ok((key, self.value(depth)?)) } else { Err(expected("`:`")) }
+    }
+
+    fn bare_word(&mut self) -> Result<Value, InvalidJson> {
+        let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+        let word = self.take(self.rest.bytes().take_while(in_word).count());
+        Ok(match word {
+            "null" => Value::Null,
+            "true" => Value::Bool(true),
+            "false" => Value::Bool(false),
+            "NaN" => Value::Float(f64::NAN),
+            "Infinity" => Value::Float(f64::INFINITY),
+            "-Infinity" => Value::Float(f64::NEG_INFINITY),
+            _ => number(word).ok_or_else(|| expected("a value"))?,
+        })
+    }
+
+    fn text(&mut self) -> Result<String, InvalidJson> {
+        self.take(1);
+        let mut text = String::new();
+        loop {
+            let stop = memchr::memchr2(b'"', b'\\', self.rest.as_bytes());
+            let run = self.take(stop.ok_or_else(|| expected("a closing `\"`"))?);
+            if has_escape(run) {
+                run.chars().for_each(|c| push(&mut text, c.into()));
+            } else {
+                text += run;
+            }
+            if self.take(1) == "\"" {
+                return Ok(text);
+            }
+            push(&mut text, self.escaped().ok_or_else(|| expected("an escape after `\\`"))?);
+        }
+    }
+
+    /// The code point after a backslash.
+    fn escaped(&mut self) -> Option<u32> {
+        let letter = self.rest.bytes().next()?;
+        if letter != b'u' {
+            let known = b"\"\\/bfnrt".iter().position(|&known| known == letter)?;
+            self.take(1);
+            return Some(b"\"\\/\x08\x0c\n\r\t"[known].into());
+        }
+        let first = hex(self.rest.get(1..5)?)?;
+        self.take(5);
+        match (first, self.rest.strip_prefix("\\u").and_then(|rest| hex(rest.get(..4)?))) {
+            (0xd800..0xdc00, Some(second @ 0xdc00..0xe000)) => {
+                self.take(6);
+                Some(0x10000 + ((first - 0xd800) << 10) + (second - 0xdc00))
+            }
+            _ => Some(first),
+        }
+    }
+
+    fn eat(&mut self, wanted: char) -> bool {
+        self.skip_space();
+        self.rest.strip_prefix(wanted).inspect(|rest| self.rest = rest).is_some()
+    }
+
+    fn skip_space(&mut self) {
+        self.rest = self.rest.trim_ascii_start();
+    }
+
+    fn take(&mut self, bytes: usize) -> &'a str {
+        let taken;
+        (taken, self.rest) = self.rest.split_at(bytes);
+        taken
+    }
+}
+
+fn number(word: &str) -> Option<Value> {
+    let unsigned = word.strip_prefix('-').unwrap_or(word);
+    let digits = unsigned.bytes().take_while(u8::is_ascii_digit).count();
+    match unsigned.as_bytes().split_at(digits) {
+        ([] | [b'0', _, ..], _) => None,
+        (_, []) => Some(word.parse().map_or_else(|_| Value::BigInt(word.to_owned()), Value::Int)),
+        (_, [b'.', b'0'..=b'9', ..] | [b'e' | b'E', ..]) => word.parse().ok().map(Value::Float),
+        _ => None,
+    }
+}
+
+fn hex(digits: &str) -> Option<u32> {
+    digits.chars().try_fold(0, |sum, digit| Some(sum << 4 | digit.to_digit(16)?))
+}
+
+fn has_escape(text: &str) -> bool {
+    !text.is_ascii() && text.contains(ESCAPE)
+}
+
+fn push(text: &mut String, code_point: u32) {
+    match char::from_u32(code_point) {
+        Some(ESCAPE) => text.extend([ESCAPE, ESCAPE]),
+        Some(c) => text.push(c),
+        None => text.extend([ESCAPE].into_iter().chain(char::from_u32(code_point + SHIFT))),
+    }
+}
+
+/// Writes text as a JSON string.
+pub(super) fn write_text(text: &str, out: &mut impl Write) -> io::Result<()> {
+    if !has_escape(text) {
+        return Ok(serde_json::to_writer(out, text)?);
+    }
+    let quoted = serde_json::to_string(text)?;
+    let mut chars = quoted.chars().peekable();
+    while let Some(c) = chars.next() {
+        match chars.next_if(|next| c == ESCAPE && matches!(*next, ESCAPE | '\u{e000}'..'\u{e800}')) {
+            None | Some(ESCAPE) => write!(out, "{c}")?,
+            Some(shifted) => write!(out, "\\u{:x}", u32::from(shifted) - SHIFT)?,
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_written_as_it_was_read() {
+        let samples = [
+            "[1,1.0,-0.0,0.1,5e-324,NaN,Infinity,-Infinity,null,true,false]",
+            "[9223372036854775807,9223372036854775808,-123456789012345678901234567890]",
+            r#"{"z":{"b":[],"a":{}},"a":1,"a":2}"#,
+            r#"["\"\\\n\u0000","雨🌧","\ud800","\udc00\ud800x",{"\udfff":0}]"#,
+            "[\"\u{fdd0}\u{e000}\",\"\u{fdd0}\\ud800\u{fdd0}\"]",
+        ];
+        for json in samples {
+            assert_eq!(Value::from_json(json).unwrap().to_string(), json);
+        }
+        assert_eq!(Value::from_json(" \"\\ud83c\\udf27\\/\"\r\n"), Ok("🌧/".into()));
+    }
+
+    #[test]
+    fn what_is_not_json_is_refused() {
+        let deep = "[".repeat(100_000);
+        let wrong = ["", "[1,]", "[,1]", "[1 2]", "{a:1}", "{\"a\" 1}", "01", "1.", "+1", "nan", "1 1"];
+        for json in wrong.into_iter().chain(["\"", "\"\\", "\"\\雨\"", "\"\\u12雨\"", &deep]) {
+            assert!(Value::from_json(json).is_err(), "{json:.20}");
+        }
+    }
+}
