@@ -17,6 +17,8 @@ pub enum Directive {
     Assign(Assignment),
     /// The components to sample, replacing the last set.
     Tap(Vec<String>),
+    /// Not from the master: the first frame from a worker that dials another. The answer is a bool.
+    Link { from: Epoch, to: Epoch },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

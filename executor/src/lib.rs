@@ -1,8 +1,20 @@
 //! The worker: tasks, channels and acking.
+//!
+//! A task is a state machine that is given the time and does a millisecond's work. A worker gives
+//! each one a thread; the test kit steps them all on one, by a fake clock.
 
+mod acking;
+mod channel;
 pub mod control;
+mod errors;
+mod inbox;
+mod link;
+mod metronome;
+mod switchboard;
+mod task;
+pub mod testing;
+mod watchdog;
+mod worker;
 
-/// What is left of a cause without its particulars, so that "line 7" and "line 9" count together.
-pub fn error_kind(cause: &str) -> String {
-    cause.chars().take_while(|&c| c != '\n').filter(|c| !c.is_ascii_digit()).take(120).collect()
-}
+pub use errors::error_kind;
+pub use worker::run_worker;

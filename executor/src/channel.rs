@@ -1,0 +1,172 @@
+//! A channel's credit and buffers, and its sending end.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::{Condvar, Mutex};
+use squall_topology::engine::{Batch, Channel, Marker};
+use squall_topology::plan::ChannelId;
+
+use crate::inbox::{Content, Envelope};
+use crate::link::Link;
+use crate::task::{Activity, Station};
+
+const MIN_CREDIT_BYTES: usize = 8 << 10;
+const MAX_CREDIT_BYTES: usize = 4 << 20;
+/// Large enough to hide a wake-up, and small enough to stay in a core's cache.
+const MAX_BATCH_BYTES: usize = 64 << 10;
+/// Credit is this fraction of a worker's memory. Spare buffers and QUIC take about as much again.
+const MEMORY_SHARE: u64 = 32;
+
+/// The credit of each of a worker's `channels`.
+pub fn credit_bytes(memory_bytes: u64, channels: usize) -> usize {
+    let share = (memory_bytes / MEMORY_SHARE) as usize / channels.max(1);
+    share.clamp(MIN_CREDIT_BYTES, MAX_CREDIT_BYTES)
+}
+
+/// Holds a sender back while its receiver has a credit's worth of bytes to work through.
+pub struct Gate {
+    credit: usize,
+    /// Changed only under the lock.
+    backlog: AtomicUsize,
+    lock: Mutex<()>,
+    room: Condvar,
+}
+
+impl Gate {
+    pub fn new(credit: usize) -> Self {
+        Self { credit, backlog: AtomicUsize::new(0), lock: Mutex::new(()), room: Condvar::new() }
+    }
+
+    /// The last batch in may overshoot, so a tuple larger than the credit still passes.
+    fn enter(&self, bytes: usize, sender: &Station) {
+        let mut lock = self.lock.lock();
+        if self.backlog.load(Relaxed) >= self.credit {
+            sender.set_activity(Activity::Blocked);
+            self.room.wait_while(&mut lock, |()| self.backlog.load(Relaxed) >= self.credit);
+            sender.set_activity(Activity::Running);
+        }
+        self.backlog.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn release(&self, bytes: usize) {
+        let lock = self.lock.lock();
+        let backlog = self.backlog.load(Relaxed).saturating_sub(bytes);
+        self.backlog.store(backlog, Relaxed);
+        drop(lock);
+        // Waking the sender for every batch would cost more than the batch.
+        if backlog <= self.credit / 2 {
+            self.room.notify_one();
+        }
+    }
+}
+
+/// Used batches on their way back to be refilled.
+pub struct Spares {
+    limit_bytes: usize,
+    batches: Mutex<(Vec<Batch>, usize)>,
+}
+
+impl Spares {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { limit_bytes, batches: Mutex::default() }
+    }
+
+    pub fn take(&self) -> Batch {
+        let (batches, bytes) = &mut *self.batches.lock();
+        batches.pop().inspect(|batch| *bytes -= batch.capacity()).unwrap_or_default()
+    }
+
+    fn put(&self, batch: Batch) {
+        let (batches, bytes) = &mut *self.batches.lock();
+        if *bytes + batch.capacity() <= self.limit_bytes {
+            *bytes += batch.capacity();
+            batches.push(batch);
+        }
+    }
+}
+
+/// Where a batch's credit and buffers go once it has been worked through.
+#[derive(Clone)]
+pub enum Receipt {
+    Local(Arc<(Gate, Spares)>),
+    Remote(Arc<Link>),
+}
+
+impl Receipt {
+    pub fn settle(self, channel: ChannelId, batch: Batch) {
+        let bytes = batch.bytes();
+        match self {
+            Self::Local(shared) => {
+                shared.1.put(batch);
+                shared.0.release(bytes);
+            }
+            Self::Remote(link) => {
+                link.spares.put(batch);
+                link.return_credit(channel, bytes);
+            }
+        }
+    }
+}
+
+pub struct Sender {
+    pub id: ChannelId,
+    pub from: Arc<Station>,
+    pub route: Route,
+}
+
+pub enum Route {
+    Local { to: Arc<Station>, shared: Arc<(Gate, Spares)> },
+    Remote { link: Arc<Link>, gate: Arc<Gate> },
+}
+
+impl Sender {
+    fn gate(&self) -> &Gate {
+        match &self.route {
+            Route::Local { shared, .. } => &shared.0,
+            Route::Remote { gate, .. } => gate,
+        }
+    }
+
+    fn deliver(&self, to: &Station, content: Content) {
+        to.inbox.put(|mail| mail.envelopes.push_back(Envelope { channel: self.id, content }));
+    }
+}
+
+impl Channel for Sender {
+    fn send(&mut self, batch: &mut Batch) {
+        self.gate().enter(batch.bytes(), &self.from);
+        match &self.route {
+            Route::Local { to, shared } => {
+                let full = std::mem::replace(batch, shared.1.take());
+                self.deliver(to, Content::Tuples(full, Receipt::Local(Arc::clone(shared))));
+            }
+            Route::Remote { link, gate } => {
+                link.send_tuples(self.id, batch);
+                if batch.capacity() > gate.credit {
+                    *batch = Batch::default();
+                }
+            }
+        }
+    }
+
+    fn mark(&mut self, marker: Marker) {
+        match &self.route {
+            Route::Local { to, .. } => self.deliver(to, Content::Marker(marker)),
+            Route::Remote { link, .. } => link.send_marker(self.id, marker),
+        }
+    }
+
+    fn backlog(&self) -> usize {
+        self.gate().backlog.load(Relaxed)
+    }
+
+    fn batch_bytes(&self) -> usize {
+        (self.gate().credit / 4).min(MAX_BATCH_BYTES)
+    }
+
+    fn is_local(&self) -> bool {
+        matches!(self.route, Route::Local { .. })
+    }
+}

@@ -1,0 +1,67 @@
+//! A frame between workers: its length, a postcard header, and a payload of raw buffers.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use squall_topology::TaskId;
+use squall_topology::engine::Marker;
+use squall_topology::plan::ChannelId;
+use squall_transport::RecvStream;
+
+use crate::acking::Notice;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Header {
+    /// A batch follows.
+    Tuples(ChannelId),
+    Marker(ChannelId, Marker),
+    /// Credits follow.
+    Verdicts {
+        spout: TaskId,
+        from: TaskId,
+        notices: Vec<Notice>,
+    },
+    Credit {
+        channel: ChannelId,
+        bytes: usize,
+    },
+}
+
+const LENGTH_BYTES: usize = 4;
+
+pub fn write(out: &mut Vec<u8>, header: &Header, payload: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; LENGTH_BYTES]);
+    postcard::to_io(header, &mut *out).expect("writing to memory");
+    payload(out);
+    let length = (out.len() - start - LENGTH_BYTES) as u32;
+    out[start..start + LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+}
+
+pub struct Reader {
+    stream: RecvStream,
+    limit: usize,
+    buffer: Vec<u8>,
+}
+
+impl Reader {
+    pub fn new(stream: RecvStream, limit: usize) -> Self {
+        Self { stream, limit, buffer: Vec::new() }
+    }
+
+    pub async fn next(&mut self) -> Result<(Header, &[u8])> {
+        let mut length = [0; LENGTH_BYTES];
+        self.stream.read_exact(&mut length).await?;
+        let length = u32::from_le_bytes(length) as usize;
+        ensure!(
+            length <= self.limit,
+            "a frame of {length} bytes is over the limit of {}",
+            self.limit
+        );
+        if self.buffer.len() < length {
+            // Zeroed pages cost nothing until the bytes arrive.
+            self.buffer = vec![0; length.next_power_of_two()];
+        }
+        self.stream.read_exact(&mut self.buffer[..length]).await?;
+        Ok(postcard::take_from_bytes(&self.buffer[..length])?)
+    }
+}

@@ -1,0 +1,108 @@
+//! A link's traffic over one connection: a stream each way for tuples, and one for acks.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use squall_topology::engine::Credit;
+use squall_topology::plan::ChannelId;
+use squall_transport::{Connection, SendStream};
+
+use super::Link;
+use super::frame::{Header, Reader};
+use crate::acking::Verdicts;
+use crate::channel::Receipt;
+use crate::inbox::{Content, Envelope};
+use crate::switchboard::Switchboard;
+use crate::task::{Activity, Station};
+
+/// Room in a frame for a batch's other tuples, and for the lineage of one with many anchors.
+const FRAME_SLACK_BYTES: usize = 256 << 20;
+
+/// Runs until the connection fails.
+pub async fn carry(
+    connection: &Connection,
+    link: &Arc<Link>,
+    board: &Switchboard,
+) -> Result<Infallible> {
+    let quic = connection.quic();
+    let (bulk, urgent) = (quic.open_uni().await?, quic.open_uni().await?);
+    urgent.set_priority(1)?;
+    // Readers always drain: credits, and not QUIC's windows, are what holds a sender back.
+    let read = || async {
+        let limit = board.plan.settings.max_tuple_bytes + FRAME_SLACK_BYTES;
+        let mut frames = Reader::new(quic.accept_uni().await?, limit);
+        loop {
+            let (header, payload) = frames.next().await?;
+            receive(header, payload, link, board)?;
+        }
+    };
+    tokio::select! {
+        biased;
+        ended = write_urgent(urgent, link) => ended,
+        ended = write_bulk(bulk, link) => ended,
+        ended = read() => ended,
+        ended = read() => ended,
+    }
+}
+
+async fn write_bulk(mut stream: SendStream, link: &Link) -> Result<Infallible> {
+    let mut frames = Vec::new();
+    loop {
+        std::mem::swap(&mut frames, &mut link.bulk.queue.lock());
+        stream.write_all_chunks(&mut frames).await?;
+        frames.clear();
+        link.bulk.filled.notified().await;
+    }
+}
+
+async fn write_urgent(mut stream: SendStream, link: &Link) -> Result<Infallible> {
+    let mut frames = Vec::new();
+    loop {
+        std::mem::swap(&mut frames, &mut link.urgent.queue.lock());
+        stream.write_all(&frames).await?;
+        frames.clear();
+        link.urgent.filled.notified().await;
+    }
+}
+
+fn receive(header: Header, payload: &[u8], link: &Arc<Link>, board: &Switchboard) -> Result<()> {
+    let (channel, content) = match header {
+        Header::Tuples(channel) => {
+            let mut batch = link.spares.take();
+            batch.decode(payload, receiver(channel, board)?.1)?;
+            (channel, Content::Tuples(batch, Receipt::Remote(Arc::clone(link))))
+        }
+        Header::Marker(channel, marker) => (channel, Content::Marker(marker)),
+        Header::Verdicts { spout, from, notices } => {
+            let whole = payload.len().is_multiple_of(size_of::<Credit>());
+            let known = board.station(spout).is_some() && board.plan.tasks().contains(&from);
+            ensure!(whole && known, "malformed verdicts");
+            let credits =
+                payload.chunks_exact(size_of::<Credit>()).map(bytemuck::pod_read_unaligned);
+            board.tell(spout, Verdicts { from, notices, credits: credits.collect() });
+            return Ok(());
+        }
+        Header::Credit { channel, bytes } => {
+            link.gates.lock().get(&channel).inspect(|gate| gate.release(bytes));
+            return Ok(());
+        }
+    };
+    let (station, _) = receiver(channel, board)?;
+    if station.activity() != Activity::Ended {
+        station.inbox.put(|mail| mail.envelopes.push_back(Envelope { channel, content }));
+    }
+    Ok(())
+}
+
+/// The task at the end of a channel, and the width of its tuples.
+fn receiver(channel: ChannelId, board: &Switchboard) -> Result<(&Station, usize)> {
+    let station = board.station(channel.to).context("a frame for a task that is not here")?;
+    let input = station.context.component().inputs.get(channel.input);
+    match input.map(|input| board.plan.source(input)) {
+        Some((source, stream)) if source.tasks.contains(&channel.from) => {
+            Ok((station, stream.fields.len()))
+        }
+        _ => bail!("a frame for a channel that does not exist"),
+    }
+}
