@@ -183,7 +183,8 @@ pub(super) fn write_text(text: &str, out: &mut impl Write) -> io::Result<()> {
     let quoted = serde_json::to_string(text)?;
     let mut chars = quoted.chars().peekable();
     while let Some(c) = chars.next() {
-        match chars.next_if(|next| c == ESCAPE && matches!(*next, ESCAPE | '\u{e000}'..'\u{e800}')) {
+        match chars.next_if(|next| c == ESCAPE && matches!(*next, ESCAPE | '\u{e000}'..'\u{e800}'))
+        {
             None | Some(ESCAPE) => write!(out, "{c}")?,
             Some(shifted) => write!(out, "\\u{:x}", u32::from(shifted) - SHIFT)?,
         }
@@ -213,7 +214,8 @@ mod tests {
     #[test]
     fn what_is_not_json_is_refused() {
         let deep = "[".repeat(100_000);
-        let wrong = ["", "[1,]", "[,1]", "[1 2]", "{a:1}", "{\"a\" 1}", "01", "1.", "+1", "nan", "1 1"];
+        let wrong =
+            ["", "[1,]", "[,1]", "[1 2]", "{a:1}", "{\"a\" 1}", "01", "1.", "+1", "nan", "1 1"];
         for json in wrong.into_iter().chain(["\"", "\"\\", "\"\\雨\"", "\"\\u12雨\"", &deep]) {
             assert!(Value::from_json(json).is_err(), "{json:.20}");
         }
