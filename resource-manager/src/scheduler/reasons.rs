@@ -1,13 +1,12 @@
 //! Says in words, with the numbers, why a job waits or could never run.
 
 use squall_protocol::job::JobSpec;
-use squall_protocol::master::Placement;
 use squall_protocol::units::{format_cpu, format_size};
 use squall_protocol::{JobId, Resources, TenantName};
 
 use super::Scheduler;
 use super::claims::Purpose;
-use super::job::{Siting, Step};
+use super::job::Step;
 use super::nodes::{Node, Selector};
 use super::tenants::{Queue, QueueId};
 
@@ -68,20 +67,6 @@ impl Scheduler {
     pub fn why_never_fits(&self, tenant: &TenantName, spec: &JobSpec) -> Option<String> {
         let mut path = self.tenants.path(self.tenants.find(tenant)?);
         path.find_map(|id| exceeds_maximum(Step::first(spec), &self.tenants[id]))
-    }
-
-    /// Says so if there are nodes, and even empty they could not start the job.
-    pub fn why_no_node_fits(
-        &self,
-        tenant: &TenantName,
-        spec: &JobSpec,
-        platform: &str,
-    ) -> Option<String> {
-        self.nodes.iter().find(|node| node.open)?;
-        let leaf = self.tenants.own_jobs(self.tenants.find(tenant)?);
-        let master = Siting::new(platform, &Placement::default());
-        let unit = Siting::new(platform, &spec.smallest_unit.placement);
-        self.unfit_even_if_empty(leaf, Step::first(spec), &master.selector, &unit.selector)
     }
 
     /// `None` if the job waits for nothing.

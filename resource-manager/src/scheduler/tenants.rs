@@ -151,11 +151,7 @@ impl Tenants {
     /// The leaf for the jobs that run directly in a tenant.
     pub fn leaf(&mut self, name: &TenantName) -> QueueId {
         let id = self.find_or_add(name);
-        self.own_jobs(id)
-    }
-
-    pub fn own_jobs(&self, tenant: QueueId) -> QueueId {
-        self.queues[tenant].children[0]
+        self.queues[id].children[0]
     }
 
     pub fn find(&self, name: &TenantName) -> Option<QueueId> {

@@ -1,0 +1,138 @@
+//! Talks to whichever manager leads, for as long as it takes.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use squall_client::{Client, Error, Result, Session};
+use squall_protocol::manager::{ManagerCall, ReadRecord, RunJob, WriteRecord};
+use squall_protocol::master::{Allocation, MasterUpdate, Record};
+use squall_protocol::{Call, Refusal};
+use squall_transport::Sender;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Events;
+use super::taps::Taps;
+use crate::master::Event;
+
+/// The client finds a new leader by itself. This only spaces out tries that fail at once.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The last update of each kind.
+#[derive(Clone, Default)]
+pub struct Latest {
+    pub want: Option<Arc<MasterUpdate>>,
+    pub report: Option<Arc<MasterUpdate>>,
+    pub finish: Option<Arc<MasterUpdate>>,
+}
+
+fn is_worth_retrying(error: &Error) -> bool {
+    error.is_transient() || matches!(error, Error::Refused(Refusal::Limit(_)))
+}
+
+async fn insist<C: Call<Service = ManagerCall>>(client: &Client, call: C) -> Result<C::Reply> {
+    loop {
+        match client.call(call.clone()).await {
+            Err(error) if is_worth_retrying(&error) => sleep(RETRY_INTERVAL).await,
+            settled => return settled,
+        }
+    }
+}
+
+pub async fn read_record(client: &Client) -> Result<Record> {
+    insist(client, ReadRecord).await
+}
+
+/// Returns only when this master may no longer write.
+pub async fn write_records(
+    client: &Client,
+    attempt: u32,
+    mut version: u64,
+    mut records: watch::Receiver<Vec<u8>>,
+    events: &Events,
+) -> Result<Infallible> {
+    loop {
+        records.changed().await.expect("the driver outlives its tasks");
+        let bytes = records.borrow_and_update().clone();
+        version = loop {
+            let record = Record { version, bytes: bytes.clone() };
+            match insist(client, WriteRecord { attempt, record }).await {
+                // Only this attempt can write, so a try whose answer was lost has applied.
+                Err(Error::Refused(Refusal::Conflict(_))) => {
+                    version = read_record(client).await?.version;
+                }
+                written => break written?,
+            }
+        };
+        events.send((None, Event::RecordWritten)).await.ok();
+    }
+}
+
+/// Returns only when the manager has dismissed this master.
+pub async fn run_sessions(
+    client: &Client,
+    attempt: u32,
+    mut latest: watch::Receiver<Latest>,
+    events: &Events,
+    taps: &Taps,
+) -> Result<Infallible> {
+    loop {
+        let next_try = Instant::now() + RETRY_INTERVAL;
+        let Err(error) = match client.open(RunJob { attempt }).await {
+            Ok(session) => run_session(client, session, &mut latest, events, taps).await,
+            Err(error) => Err(error),
+        };
+        if !is_worth_retrying(&error) {
+            return Err(error);
+        }
+        sleep_until(next_try).await;
+    }
+}
+
+async fn run_session(
+    client: &Client,
+    session: Session<Allocation>,
+    latest: &mut watch::Receiver<Latest>,
+    events: &Events,
+    taps: &Taps,
+) -> Result<Infallible> {
+    let Session { connection, sender, mut replies } = session;
+    let listen = async {
+        loop {
+            let allocation = replies.expect().await?;
+            events.send((None, Event::Allocation(allocation))).await.ok();
+        }
+    };
+    // When sending fails, it is the replies that say why.
+    let rest = async {
+        let _ = tokio::join!(
+            send_updates(sender, latest),
+            taps.serve(&connection),
+            client.refresh_managers(),
+        );
+        std::future::pending().await
+    };
+    tokio::select! {
+        ended = listen => ended,
+        never = rest => never,
+    }
+}
+
+async fn send_updates(
+    mut sender: Sender,
+    latest: &mut watch::Receiver<Latest>,
+) -> Result<Infallible> {
+    let mut sent: [Option<Arc<MasterUpdate>>; 3] = Default::default();
+    loop {
+        let Latest { want, report, finish } = latest.borrow_and_update().clone();
+        for (update, sent) in [want, report, finish].into_iter().zip(&mut sent) {
+            let is_new = |update: &Arc<_>| !sent.as_ref().is_some_and(|it| Arc::ptr_eq(it, update));
+            if let Some(update) = update.filter(is_new) {
+                sender.send(&*update).await?;
+                *sent = Some(update);
+            }
+        }
+        latest.changed().await.expect("the driver outlives its tasks");
+    }
+}

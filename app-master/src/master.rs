@@ -1,0 +1,60 @@
+//! What passes between a master's decisions and its driver.
+
+use std::time::{Duration, Instant};
+
+use squall_executor::control::{Directive, Peer, WorkerReport};
+use squall_protocol::agent::Order;
+use squall_protocol::container::ContainerReport;
+use squall_protocol::master::{Allocation, MasterUpdate};
+use squall_protocol::{Address, NodeId, UnixMillis};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub unix: UnixMillis,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Allocation(Allocation),
+    /// The last [`Action::WriteRecord`] is stored.
+    RecordWritten,
+    /// The first of a session has all of the job's containers on that node.
+    Containers(NodeId, Vec<ContainerReport>),
+    AgentLost(NodeId),
+    /// By slot.
+    WorkerReport(u32, WorkerReport),
+    WorkerLost(u32),
+    /// The components that someone is sampling.
+    Taps(Vec<String>),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Replaces the last update of its kind, and is repeated to each new leader.
+    Update(MasterUpdate),
+    /// One at a time.
+    WriteRecord(Vec<u8>),
+    OpenAgent {
+        node: NodeId,
+        address: Address,
+        after: Duration,
+    },
+    CloseAgent(NodeId),
+    Order(NodeId, Order),
+    /// Replaces any link to that slot.
+    OpenWorker {
+        slot: u32,
+        peer: Peer,
+        after: Duration,
+    },
+    CloseWorker(u32),
+    Direct(u32, Directive),
+}
+
+pub trait Master {
+    fn handle(&mut self, event: Event, now: Now);
+
+    /// Called after each run of events, and at the time that it last returned.
+    fn decide(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Instant>;
+}
