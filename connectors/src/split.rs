@@ -35,7 +35,7 @@ impl Bolt for Split {
         let text: &str = row.field_at(self.field.of(row, out)?[0])?;
         match &self.separator {
             Some(separator) => text.split(separator).for_each(|word| out.emit((word,))),
-            None => text.split_whitespace().for_each(|word| out.emit((word,))),
+            None => crate::words(text).for_each(|word| out.emit((word,))),
         }
         Ok(())
     }
