@@ -84,7 +84,7 @@ messages! {
 
     pub struct ListTokens;
 
-    /// Also revokes every certificate that the token bought.
+    /// Also revokes every certificate that the token bought, but for managers that have joined.
     pub struct RevokeToken {
         pub token: TokenId,
     }
@@ -187,7 +187,8 @@ messages! {
         pub watch: bool,
     }
 
-    /// Streams the logs of all the job's containers. Following ends when the job does.
+    /// Streams the logs of all the job's containers. An empty reply marks the end of what was
+    /// already written. Following ends when the job does.
     pub struct Logs {
         pub job: JobRef,
         pub query: LogQuery,

@@ -229,7 +229,7 @@ impl Manager {
         }
     }
 
-    /// Once this returns, the directory and the port can be used again.
+    /// Tells peers that it is going. Jobs run on without it.
     pub async fn shut_down(mut self) {
         self.endpoint.close().await;
         self.tasks.shutdown().await;

@@ -31,3 +31,15 @@ pub fn hide_secrets(text: &mut String, secrets: &[&Hidden]) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipping_keeps_both_ends_and_whole_characters() {
+        let mut text = format!("cause{}end", "界".repeat(100));
+        clip(&mut text, 24);
+        assert_eq!(text, "cause界 ... 界界end");
+    }
+}

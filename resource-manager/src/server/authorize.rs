@@ -88,9 +88,12 @@ fn identify(state: &State, identity: Option<&Identity>) -> Result<Caller, Refusa
     match identity {
         None => Ok(Caller { who: Who::Stranger, credential: None }),
         Some(Identity::Member { credential, role }) => {
+            if state.has_revoked(*credential) {
+                return Err(revoked());
+            }
             // A follower may not have heard of a manager yet, and must hear from it to catch up.
             if !state.credentials.contains_key(credential) && !matches!(role, Role::Manager(_)) {
-                return Err(revoked());
+                return Err(behind());
             }
             Ok(Caller { who: Who::Member(role.clone()), credential: Some(*credential) })
         }
@@ -105,8 +108,14 @@ fn identify(state: &State, identity: Option<&Identity>) -> Result<Caller, Refusa
 fn live_grant_is_master(state: &State, job: JobId, grant: GrantId) -> Result<bool, Refusal> {
     match state.grants.get(&grant) {
         Some(grant) if grant.job == job => Ok(grant.slot.is_none()),
+        None if grant.0 > state.last.grant => Err(behind()),
         _ => Err(Refusal::Stale("this container's grant has ended".to_owned())),
     }
+}
+
+/// A leader that has been replaced, and has yet to notice, must not turn newcomers away for good.
+fn behind() -> Refusal {
+    Refusal::Unavailable("this manager has not heard of your credentials".to_owned())
 }
 
 fn denial(who: &Who, call: &ManagerCall) -> Refusal {
