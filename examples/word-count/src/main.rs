@@ -1,1 +1,60 @@
-fn main() {}
+//! Counts the words of a file, and prints the most frequent.
+
+mod args;
+mod top;
+
+use squall::prelude::*;
+use top::{Top, Total};
+
+#[derive(Tuple)]
+struct Line<'a> {
+    line: &'a str,
+}
+
+#[derive(Tuple)]
+struct Word<'a> {
+    word: &'a str,
+}
+
+struct Split;
+
+impl Bolt for Split {
+    type Input<'a> = Line<'a>;
+
+    fn execute(&mut self, input: Line, out: &mut Output) -> Result<()> {
+        for word in words(input.line) {
+            out.emit(Word { word });
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Count(squall::HashMap<String, u64>);
+
+impl Bolt for Count {
+    type Input<'a> = Word<'a>;
+
+    fn execute(&mut self, input: Word, _: &mut Output) -> Result<()> {
+        *self.0.entry_ref(input.word).or_default() += 1;
+        Ok(())
+    }
+
+    fn finish(&mut self, out: &mut Output) -> Result<()> {
+        self.0.drain().for_each(|(word, count)| out.emit(Total { word, count }));
+        Ok(())
+    }
+}
+
+fn main() -> ExitCode {
+    let args::Args { file, workers, top, splitters, counters, guarantee } = args::parse();
+    let mut job = Topology::new("word-count");
+    // The counts are in memory, so if a worker dies, all start again from the first line.
+    job.workers(workers).guarantee(guarantee).restart_together();
+    job.spout("lines", move || FileSpout::new(&file)).parallelism(workers);
+    job.bolt("split", || Split).emits::<Word>().parallelism(splitters).shuffle("lines");
+    let mut count = job.bolt("count", Count::default);
+    count.emits::<Total>().parallelism(counters).fields("split", &["word"]);
+    job.bolt("top", move || Top::new(top)).global("count");
+    squall::run(job)
+}

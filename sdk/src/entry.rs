@@ -1,0 +1,62 @@
+//! Decides what this process is to its job.
+
+use std::process::ExitCode;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use squall_protocol::container::ContainerRole;
+use squall_protocol::job::{DESCRIBE_VARIABLE, Description, Unit};
+use squall_topology::Topology;
+use squall_topology::plan::Plan;
+
+/// Runs this process's part of the job, and returns the code to exit with.
+///
+/// `main` runs once where the job is submitted and once in each container, so it must build the
+/// same topology every time, and do no work of its own.
+pub fn run(topology: Topology) -> ExitCode {
+    match play_role(topology) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// What a cluster needs to know of a job before it starts it.
+#[doc(hidden)]
+pub fn describe(plan: &Plan) -> Description {
+    let settings = &plan.settings;
+    Description {
+        version: squall_protocol::VERSION,
+        name: plan.name.clone(),
+        priority: settings.priority,
+        smallest_unit: Unit {
+            each: settings.resources,
+            count: settings.workers,
+            placement: settings.placement.clone(),
+        },
+        secrets: settings.secrets.clone(),
+    }
+}
+
+fn play_role(topology: Topology) -> Result<()> {
+    let program = topology.validate()?;
+    // `black_box` keeps the name whole in the executable, where `squall` looks for it.
+    if let Some(path) = env::var_os(std::hint::black_box(DESCRIBE_VARIABLE)) {
+        let description = serde_json::to_vec(&describe(&program.plan))?;
+        return fs::write(path, description).context("cannot write the job's description");
+    }
+    match squall_client::container::context()? {
+        Some(context) if context.launch.role == ContainerRole::Master => {
+            squall_app_master::run_topology(context, program.plan)
+        }
+        Some(context) => squall_executor::run_worker(context, program),
+        None => {
+            let program = env::args().next().unwrap_or_default();
+            bail!(
+                "this is a Squall job: start it with `squall run {program} -- ARGS`, or submit it"
+            )
+        }
+    }
+}
