@@ -1,1 +1,3 @@
 //! The control workloads.
+
+pub const WORKLOADS: &[crate::Workload] = &[];

@@ -1,1 +1,13 @@
-//! The data workloads.
+//! The workloads of the data plane, each under `squall run` with default settings.
+
+mod corpus;
+mod tuples;
+mod word_count;
+
+pub const WORKLOADS: &[crate::Workload] = &[
+    ("word-count", word_count::throughput),
+    ("memory", word_count::memory),
+    ("pass-through", tuples::pass_through),
+    ("styles", tuples::styles),
+    ("latency", tuples::latency),
+];

@@ -1,1 +1,3 @@
 //! The multilang workloads.
+
+pub const WORKLOADS: &[crate::Workload] = &[];

@@ -1,0 +1,23 @@
+//! The topologies that the benchmarks run, written as a user would write them.
+
+mod ends;
+mod latency;
+mod stall;
+mod styles;
+
+use squall::prelude::*;
+
+fn main() -> Result<ExitCode> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    let job = match args[..] {
+        ["pass-through", bytes, workers, tuples] => {
+            styles::pass_through(bytes.parse()?, workers.parse()?, tuples.parse()?)
+        }
+        ["style", style, tuples] => styles::styled(style, tuples.parse()?),
+        ["latency", rate, tuples] => latency::job(rate.parse()?, tuples.parse()?),
+        ["stall", path] => stall::job(path),
+        _ => squall::bail!("no such job: {args:?}"),
+    };
+    Ok(squall::run(job))
+}
