@@ -1,1 +1,167 @@
-//! Turns what a user names into what a cluster runs.
+//! Turns what a user names as JOB into a job specification and the blobs that it refers to.
+
+mod archive;
+mod blob;
+mod cargo;
+mod executable;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use squall_protocol::container::{Artifacts, EnvValue, Executable, Process};
+use squall_protocol::job::{Description, JobSpec};
+use squall_protocol::{Name, Resources};
+
+pub use self::blob::Blob;
+pub use self::executable::Exited;
+use crate::host;
+use crate::manifest::ManifestFile;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// In place of the job's own.
+    pub name: Option<Name>,
+    /// For a manifest's `${K}`. The last of one name counts.
+    pub vars: Vec<(String, String)>,
+    /// For a Rust job.
+    pub args: Vec<String>,
+    /// In place of the job's own.
+    pub priority: Option<i32>,
+    /// The job will run among the caller's files, so a manifest's folder is not packed.
+    pub in_place: bool,
+}
+
+#[derive(Debug)]
+pub struct Package {
+    pub name: Name,
+    pub spec: JobSpec,
+    /// As in `x86_64-linux`.
+    pub platform: String,
+    pub blobs: Vec<Blob>,
+    /// A manifest's folder, as an absolute path.
+    pub folder: Option<PathBuf>,
+}
+
+/// Builds, checks and packs a manifest, a Cargo project or an executable.
+pub fn prepare(job: &Path, options: &Options) -> Result<Package> {
+    match Source::find(job)? {
+        Source::Manifest(path) => from_manifest(&path, options),
+        Source::Rust(job) => {
+            let (path, description) = job.describe(options)?;
+            let master = Process {
+                executable: Executable::Program,
+                args: options.args.clone(),
+                env: BTreeMap::new(),
+                definition: Vec::new(),
+            };
+            Ok(assemble(description, master, Blob::of_file(path)?, None, options))
+        }
+    }
+}
+
+fn from_manifest(path: &Path, options: &Options) -> Result<Package> {
+    let file = ManifestFile::open(path, options)?;
+    let manifest = file.read()?;
+    let master = Process {
+        executable: Executable::Program,
+        args: vec![host::COMMAND.to_owned()],
+        env: manifest.master_env(),
+        definition: serde_json::to_vec(&file.definition)?,
+    };
+    let program = Blob::of_this_program(!options.in_place)?;
+    let files = if options.in_place { None } else { Some(archive::pack(&file.folder)?) };
+    let package = assemble(manifest.describe(), master, program, files, options);
+    Ok(Package { folder: Some(file.folder), ..package })
+}
+
+fn assemble(
+    description: Description,
+    mut master: Process,
+    program: Blob,
+    files: Option<Blob>,
+    options: &Options,
+) -> Package {
+    let secrets = description.secrets.values().cloned().collect();
+    for (variable, secret) in description.secrets {
+        master.env.insert(variable, EnvValue::Secret(secret));
+    }
+    Package {
+        name: options.name.clone().unwrap_or(description.name),
+        spec: JobSpec {
+            priority: options.priority.unwrap_or(description.priority),
+            artifacts: Artifacts { program: program.hash, files: files.as_ref().map(|f| f.hash) },
+            master,
+            master_resources: Resources::MASTER,
+            smallest_unit: description.smallest_unit,
+            secrets,
+        },
+        platform: executable::this_platform(),
+        blobs: [program].into_iter().chain(files).collect(),
+        folder: None,
+    }
+}
+
+/// What JOB turned out to be.
+pub(crate) enum Source {
+    Manifest(PathBuf),
+    Rust(RustJob),
+}
+
+pub(crate) enum RustJob {
+    /// The path of its `Cargo.toml`.
+    Project(PathBuf),
+    Executable(PathBuf),
+}
+
+impl Source {
+    pub(crate) fn find(job: &Path) -> Result<Self> {
+        const EXPECTED: &str =
+            "JOB is a YAML manifest, a Cargo project, or an executable linked with squall";
+        let unreadable = || format!("cannot read {job:?} ({EXPECTED})");
+        let metadata = job.metadata().with_context(unreadable)?;
+        if metadata.is_dir() {
+            let inside = ["job.yaml", "job.yml", "Cargo.toml"].map(|name| job.join(name));
+            let Some(file) = inside.iter().find(|file| file.is_file()) else {
+                bail!("{job:?} holds neither job.yaml nor Cargo.toml ({EXPECTED})");
+            };
+            return Self::find(file);
+        }
+        ensure!(metadata.is_file(), "{job:?} is not a file or a folder ({EXPECTED})");
+        if job.ends_with("Cargo.toml") {
+            return Ok(Self::Rust(RustJob::Project(job.canonicalize()?)));
+        }
+        let mut start = Vec::new();
+        File::open(job)
+            .and_then(|file| file.take(executable::HEADER_BYTES).read_to_end(&mut start))
+            .with_context(unreadable)?;
+        ensure!(
+            !start.starts_with(b"#!"),
+            "{job:?} is a script: to run it, name it as `command` in a manifest with `kind: batch`"
+        );
+        let Some(platform) = executable::platform_of(&start) else {
+            return Ok(Self::Manifest(job.to_owned()));
+        };
+        let here = executable::this_platform();
+        ensure!(platform == here, "{job:?} was built for {platform}: build it for {here}");
+        Ok(Self::Rust(RustJob::Executable(job.canonicalize()?)))
+    }
+}
+
+impl RustJob {
+    /// The executable, built if need be, and what it says of itself.
+    pub(crate) fn describe(self, options: &Options) -> Result<(PathBuf, Description)> {
+        ensure!(
+            options.vars.is_empty(),
+            "--var is for manifests: give a Rust job its arguments after `--`"
+        );
+        let path = match self {
+            Self::Project(manifest) => cargo::build(&manifest)?,
+            Self::Executable(path) => path,
+        };
+        let description = executable::describe(&path, &options.args)?;
+        Ok((path, description))
+    }
+}
