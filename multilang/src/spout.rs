@@ -162,6 +162,8 @@ impl Task {
         let owed = !self.session.unanswered.is_empty();
         if let Some(event) = self.put_off.pop_front().or_else(|| self.child.poll(owed)) {
             self.handle(event, out);
+            // The child may be waiting for task ids, and the next call may be long in coming.
+            self.child.flush()?;
             return Ok(Next::More);
         }
         if self.child.is_ready() && !owed {
