@@ -1,0 +1,172 @@
+//! The command line, and which module carries out each command.
+
+mod cluster;
+mod contexts;
+mod daemons;
+mod dev;
+mod jobs;
+mod logs;
+mod run;
+mod secrets;
+mod status;
+mod submit;
+mod tenants;
+mod tokens;
+mod trouble;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use squall_client::Client;
+use squall_protocol::TenantName;
+
+use crate::flags::{Job, Source};
+use crate::{login, manifest, process};
+
+/// Stream topologies and plain commands, for many tenants on one cluster.
+#[derive(Parser)]
+#[command(name = "squall", version, after_help = "To try it: squall run JOB")]
+pub struct Cli {
+    /// Which saved login to use, in place of the current one
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
+    context: Option<String>,
+    /// Report as JSON, with CPU in cores and memory in bytes
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one job on a private cluster, and show its output
+    Run(run::Run),
+    /// Start a local cluster that stays up until Ctrl-C
+    Dev(dev::Dev),
+    /// Validate a job, and report every problem
+    Check(Source),
+    /// List the built-in components and their settings
+    Components,
+    /// Send a job to the cluster
+    Submit(submit::Submit),
+    #[command(flatten)]
+    Remote(Remote),
+    /// Redeem a token, and save the login as the current context
+    Login(contexts::LogIn),
+    /// List and choose among saved logins
+    #[command(subcommand)]
+    Context(contexts::Command),
+    /// Run a manager
+    Manager(daemons::Manager),
+    /// Run this host's agent
+    Agent(daemons::Agent),
+}
+
+/// The commands that need nothing but a client.
+#[derive(Subcommand)]
+enum Remote {
+    /// List jobs
+    List {
+        /// Only this tenant's [default: all that you may see]
+        #[arg(long, value_name = "T")]
+        tenant: Option<TenantName>,
+    },
+    /// Show a job's state, containers and components
+    Status(Job),
+    /// Show why a job's tuples failed
+    Errors(Job),
+    /// Print what a job's containers wrote
+    Logs(logs::Logs),
+    /// Sample the tuples that a component emits, as JSON
+    Tap(jobs::Tap),
+    /// Resume a topology's spouts
+    Activate(Job),
+    /// Pause a topology's spouts
+    Deactivate(Job),
+    /// Drain a job and end it
+    Kill(jobs::Kill),
+    /// Manage a tenant's secrets
+    #[command(subcommand)]
+    Secret(secrets::Command),
+    /// Manage tenants and their quotas
+    #[command(subcommand)]
+    Tenant(tenants::Command),
+    /// Manage the tokens that let people and hosts in
+    #[command(subcommand)]
+    Token(tokens::Command),
+    /// Show who changed what
+    Audit {
+        /// Only this tenant's entries [default: all that you may see]
+        #[arg(long, value_name = "T")]
+        tenant: Option<TenantName>,
+    },
+    /// Inspect the nodes
+    #[command(subcommand)]
+    Node(cluster::NodeCommand),
+    /// Inspect the managers
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
+}
+
+impl Cli {
+    pub fn execute(self) -> Result<ExitCode> {
+        let Self { context, json, command } = self;
+        let context = context.as_deref();
+        let serves = matches!(
+            command,
+            Command::Run(_) | Command::Dev(_) | Command::Manager(_) | Command::Agent(_)
+        );
+        if !serves {
+            process::end_with_the_pipe();
+        }
+        match command {
+            Command::Run(run) => run.execute(),
+            Command::Dev(dev) => dev.execute(context),
+            Command::Check(source) => return manifest::check(&source.job, &source.options(), json),
+            Command::Components => manifest::components(json),
+            Command::Submit(submit) => submit.execute(context, json),
+            Command::Remote(remote) => {
+                process::run_client(login::connected(context, async |client| {
+                    remote.execute(client, json).await
+                }))
+            }
+            Command::Login(log_in) => process::run_client(log_in.execute(context)),
+            Command::Context(command) => command.execute(json),
+            Command::Manager(manager) => manager.execute(),
+            Command::Agent(agent) => agent.execute(),
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
+impl Remote {
+    async fn execute(self, client: &Client, json: bool) -> Result<()> {
+        match self {
+            Self::List { tenant } => status::list(client, tenant, json).await,
+            Self::Status(job) => status::status(client, job.into(), json).await,
+            Self::Errors(job) => status::errors(client, job.into(), json).await,
+            Self::Logs(logs) => logs.execute(client, json).await,
+            Self::Tap(tap) => tap.execute(client).await,
+            Self::Activate(job) => jobs::set_active(client, job.into(), true).await,
+            Self::Deactivate(job) => jobs::set_active(client, job.into(), false).await,
+            Self::Kill(kill) => kill.execute(client).await,
+            Self::Secret(command) => command.execute(client, json).await,
+            Self::Tenant(command) => command.execute(client, json).await,
+            Self::Token(command) => command.execute(client, json).await,
+            Self::Audit { tenant } => cluster::audit(client, tenant, json).await,
+            Self::Node(cluster::NodeCommand::List) => cluster::nodes(client, json).await,
+            Self::Cluster(cluster::ClusterCommand::Status) => cluster::managers(client, json).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,212 @@
+//! `list`, `status` and `errors`.
+
+use std::cmp::Reverse;
+use std::fmt::Write;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use squall_client::Client;
+use squall_protocol::TenantName;
+use squall_protocol::container::{ContainerRole, ContainerState};
+use squall_protocol::job::{
+    ComponentStats, ContainerStatus, ErrorReport, JobRef, JobState, JobStatus, JobSummary,
+};
+use squall_protocol::manager::{ListJobs, Status};
+use squall_protocol::units::{format_cpu, format_size};
+
+use crate::output::{self, or_dash, resources, time};
+
+/// How many kinds of failure accompany the news that a job did not succeed.
+const TOP_ERRORS: usize = 3;
+
+pub fn state_name(state: JobState) -> &'static str {
+    match state {
+        JobState::Pending => "pending",
+        JobState::Running => "running",
+        JobState::Inactive => "inactive",
+        JobState::Succeeded => "succeeded",
+        JobState::Failed => "failed",
+        JobState::Killed => "killed",
+    }
+}
+
+pub fn role_name(role: ContainerRole) -> &'static str {
+    match role {
+        ContainerRole::Master => "master",
+        ContainerRole::Worker => "worker",
+        ContainerRole::Task => "task",
+    }
+}
+
+/// Its state in a word, and its pid while it has one.
+fn process(container: &ContainerStatus) -> (&'static str, Option<u32>) {
+    match container.state {
+        None => ("granted", None),
+        Some(ContainerState::Starting) => ("starting", None),
+        Some(ContainerState::Running { pid, .. }) => ("running", Some(pid)),
+        Some(ContainerState::Exited(_)) => ("exited", None),
+    }
+}
+
+fn summary_json(job: &JobSummary) -> Value {
+    json!({
+        "id": job.id, "name": job.name, "tenant": job.tenant, "state": state_name(job.state),
+        "reason": job.reason, "priority": job.priority, "submitted": time(job.submitted),
+        "used": resources(job.used),
+    })
+}
+
+pub fn status_json(JobStatus { summary, containers, report }: &JobStatus) -> Value {
+    let container = |it: &ContainerStatus| {
+        let (state, pid) = process(it);
+        json!({
+            "role": role_name(it.role), "slot": it.slot, "node": it.node, "state": state,
+            "pid": pid, "restarts": it.restarts, "reason": it.reason,
+            "resources": resources(it.resources),
+        })
+    };
+    let mut object = summary_json(summary);
+    object["note"] = json!(report.note);
+    object["containers"] = containers.iter().map(container).collect();
+    object["components"] = json!(report.components);
+    object
+}
+
+pub async fn list(client: &Client, tenant: Option<TenantName>, json: bool) -> Result<()> {
+    output::list(
+        json,
+        &client.call(ListJobs { tenant }).await?,
+        summary_json,
+        ["NAME", "TENANT", "STATE", "CPU", "MEMORY", "SUBMITTED", "REASON"],
+        |job| {
+            [
+                job.name.to_string(),
+                job.tenant.to_string(),
+                state_name(job.state).into(),
+                format_cpu(job.used.millicores),
+                format_size(job.used.memory_bytes),
+                time(job.submitted),
+                job.reason.lines().next().unwrap_or_default().into(),
+            ]
+        },
+    )
+}
+
+pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
+    let status = client.call(Status { job, watch: false }).await?;
+    if json {
+        return output::json(&status_json(&status));
+    }
+    let JobStatus { summary, containers, report } = status;
+    let facts = [
+        ("Name", summary.name.to_string()),
+        ("Tenant", summary.tenant.to_string()),
+        ("State", state_name(summary.state).into()),
+        ("Reason", summary.reason.clone()),
+        ("Note", if report.note == summary.reason { String::new() } else { report.note }),
+        ("Submitted", time(summary.submitted)),
+        ("Priority", summary.priority.to_string()),
+        ("Using", summary.used.to_string()),
+    ];
+    for (label, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
+        output::line(format_args!("{label:<11}{}", indented(value, 11)))?;
+    }
+    if !containers.is_empty() {
+        print_containers(&containers)?;
+    }
+    if !report.components.is_empty() {
+        print_components(report.components)?;
+    }
+    if !report.errors.is_empty() {
+        output::line(format_args!("\nTo see what failed: squall errors {}", summary.name))?;
+    }
+    Ok(())
+}
+
+fn print_containers(containers: &[ContainerStatus]) -> Result<()> {
+    let rows = containers.iter().map(|it| {
+        let (state, pid) = process(it);
+        [
+            role_name(it.role).into(),
+            it.slot.to_string(),
+            it.node.to_string(),
+            state.into(),
+            or_dash(pid),
+            it.restarts.to_string(),
+            it.reason.clone(),
+        ]
+    });
+    output::line("")?;
+    output::table(["ROLE", "SLOT", "NODE", "STATE", "PID", "RESTARTS", "REASON"], rows)
+}
+
+fn print_components(components: impl IntoIterator<Item = (String, ComponentStats)>) -> Result<()> {
+    let rows = components.into_iter().map(|(name, it)| {
+        let metrics: Vec<_> = it.metrics.iter().map(|(key, sum)| format!("{key}={sum}")).collect();
+        let [tasks, emitted, acked, failed] =
+            [it.tasks.into(), it.emitted, it.acked, it.failed].map(|count| count.to_string());
+        [name, tasks, emitted, acked, failed, metrics.join(" ")]
+    });
+    output::line("")?;
+    output::table(["COMPONENT", "TASKS", "EMITTED", "ACKED", "FAILED", "METRICS"], rows)
+}
+
+pub async fn errors(client: &Client, job: JobRef, json: bool) -> Result<()> {
+    let status = client.call(Status { job, watch: false }).await?;
+    let errors = most_frequent_first(&status);
+    if json {
+        let object = |it: &ErrorReport| {
+            json!({
+                "component": it.component, "cause": it.cause, "count": it.count,
+                "last_seen": time(it.last_seen), "sample": it.sample, "backtrace": it.backtrace,
+            })
+        };
+        return output::json(&errors.into_iter().map(object).collect());
+    }
+    if errors.is_empty() {
+        output::note(format_args!("{} has reported no failed tuples.", status.summary.name));
+    }
+    for error in errors {
+        let mut text = format!("{}\n  last seen: {}\n", describe(error), time(error.last_seen));
+        if let Some(backtrace) = &error.backtrace {
+            writeln!(text, "  backtrace:\n    {}", indented(backtrace, 4))?;
+        }
+        output::line(text)?;
+    }
+    Ok(())
+}
+
+fn most_frequent_first(status: &JobStatus) -> Vec<&ErrorReport> {
+    let mut errors = Vec::from_iter(&status.report.errors);
+    errors.sort_by_key(|error| Reverse(error.count));
+    errors
+}
+
+pub fn describe(error: &ErrorReport) -> String {
+    let ErrorReport { component, cause, count, sample, .. } = error;
+    let times = if *count == 1 { "once".to_owned() } else { format!("{count} times") };
+    let sample = sample.as_ref().map(|tuple| format!("\n  sample: {tuple}")).unwrap_or_default();
+    format!("{component} failed {times}: {}{sample}", indented(cause, 2))
+}
+
+/// Says what has become of a job, with the reason and its most frequent errors.
+pub fn outcome(status: &JobStatus) -> String {
+    let JobSummary { name, state, reason, .. } = &status.summary;
+    let mut text = match state {
+        JobState::Succeeded | JobState::Failed => format!("{name} {}", state_name(*state)),
+        JobState::Killed => format!("{name} was killed"),
+        _ => format!("{name} is {}", state_name(*state)),
+    };
+    if !reason.is_empty() {
+        text += &format!(": {}", indented(reason, 2));
+    }
+    for error in most_frequent_first(status).into_iter().take(TOP_ERRORS) {
+        text += &format!("\n{}", describe(error));
+    }
+    text
+}
+
+/// Keeps the later lines of `text` from passing for lines of ours.
+pub fn indented(text: &str, columns: usize) -> String {
+    text.trim_end().replace('\n', &format!("\n{:columns$}", ""))
+}

@@ -1,0 +1,87 @@
+//! `tenant`.
+
+mod quota;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::json;
+use squall_client::Client;
+use squall_protocol::manager::{ListTenants, RemoveTenant, SetTenants};
+use squall_protocol::tenant::TenantInfo;
+use squall_protocol::units::format_size;
+use squall_protocol::{Name, Resources, TenantName};
+
+use crate::output::{self, limited, resources};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create a tenant, or change the settings that you name
+    Set {
+        /// Its name, such as ads or ads/reports
+        tenant: TenantName,
+        #[command(flatten)]
+        settings: quota::Settings,
+    },
+    /// List the tenants, with their quotas and use
+    List,
+    /// Set every tenant in a YAML file, all or none; settings left out take their defaults
+    Apply { file: PathBuf },
+    /// Remove a tenant
+    Remove { tenant: TenantName },
+}
+
+impl Command {
+    pub async fn execute(self, client: &Client, json: bool) -> Result<()> {
+        match self {
+            Self::Set { tenant, settings } => {
+                let changes = vec![(tenant, settings.into())];
+                Ok(client.call(SetTenants { changes, reset: false }).await?)
+            }
+            Self::List => list(&client.call(ListTenants).await?, json),
+            Self::Apply { file } => {
+                let changes = quota::read_file(&file)?;
+                Ok(client.call(SetTenants { changes, reset: true }).await?)
+            }
+            Self::Remove { tenant } => Ok(client.call(RemoveTenant { tenant }).await?),
+        }
+    }
+}
+
+fn list(tenants: &[TenantInfo], json: bool) -> Result<()> {
+    let weight = |tenant: &TenantInfo| f64::from(tenant.quota.weight_milli) / 1000.0;
+    let shown = |amount: Resources| match amount {
+        Resources::ZERO => "none".to_owned(),
+        Resources::UNLIMITED => "unlimited".to_owned(),
+        _ => amount.to_string(),
+    };
+    output::list(
+        json,
+        tenants,
+        |it @ TenantInfo { quota, .. }| {
+            json!({
+                "name": it.name, "guarantee": resources(quota.guarantee),
+                "max": resources(quota.max), "used": resources(it.used), "weight": weight(it),
+                "storage": limited(quota.storage_bytes), "storage_used": it.storage_used_bytes,
+                "jobs": it.jobs, "max_jobs": quota.max_jobs, "volumes": quota.volumes,
+                "request_rate": quota.requests_per_second,
+                "max_upload": limited(quota.max_upload_bytes),
+            })
+        },
+        ["NAME", "GUARANTEE", "MAX", "USED", "WEIGHT", "JOBS", "STORAGE", "VOLUMES"],
+        |it @ TenantInfo { quota, .. }| {
+            let storage = [it.storage_used_bytes, quota.storage_bytes].map(format_size);
+            [
+                it.name.to_string(),
+                shown(quota.guarantee),
+                shown(quota.max),
+                shown(it.used),
+                weight(it).to_string(),
+                format!("{}/{}", it.jobs, quota.max_jobs),
+                storage.join("/"),
+                Vec::from_iter(quota.volumes.iter().map(Name::as_str)).join(","),
+            ]
+        },
+    )
+}

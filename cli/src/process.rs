@@ -1,0 +1,71 @@
+//! This process's runtime, log and signals.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result};
+use tokio::runtime::Builder;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+const LOG_VARIABLE: &str = "SQUALL_LOG";
+/// Control traffic needs no more, however large the host.
+const MAX_SERVER_THREADS: usize = 4;
+
+/// Runs a command that only talks to a cluster, on this thread.
+pub fn run_client<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    block_on(Builder::new_current_thread(), command)
+}
+
+/// Runs a command that serves. `SQUALL_LOG` overrides `log`, as in `warn,squall=debug`.
+pub fn run_server<T>(log: &str, command: impl Future<Output = Result<T>>) -> Result<T> {
+    let filter = std::env::var(LOG_VARIABLE).unwrap_or_else(|_| log.to_owned());
+    let filter: Targets = filter.parse().with_context(|| format!("cannot read {LOG_VARIABLE}"))?;
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+
+    let mut runtime = Builder::new_multi_thread();
+    runtime.worker_threads(std::thread::available_parallelism()?.get().min(MAX_SERVER_THREADS));
+    block_on(runtime, command)
+}
+
+fn block_on<T>(mut runtime: Builder, command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = runtime.enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that is still under way must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Has `squall logs | head` end quietly, as other tools do. Rust's default is to ignore SIGPIPE.
+pub fn end_with_the_pipe() {
+    #[allow(unsafe_code)]
+    // SAFETY: this restores a default disposition, and installs no handler.
+    unsafe {
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+    }
+}
+
+/// SIGINT and SIGTERM, from the time this is made.
+pub struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl StopSignals {
+    pub fn catch() -> Result<Self> {
+        let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());
+        Ok(Self { interrupt: signal(interrupt)?, terminate: signal(terminate)? })
+    }
+
+    pub async fn next(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+    }
+}
