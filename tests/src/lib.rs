@@ -1,1 +1,26 @@
-//! Whole-system tests on real processes.
+//! A harness that drives Squall as its users do: through the command, on real processes.
+//!
+//! ```text
+//! let cluster = squall!().cluster().managers(3).agents(2).start();
+//! cluster.write("hello/job.yaml", "{name: hello, kind: batch, command: [echo, hi]}");
+//! cluster.ok(&["submit", "hello/job.yaml", "--wait"]);
+//! assert_eq!(cluster.output("hello"), "hi\n");
+//! ```
+//!
+//! Whatever it starts ends when its value is dropped, and a failing test prints the daemons' logs.
+
+mod harness;
+
+pub use harness::cluster::{Cluster, ClusterBuilder, Daemon};
+pub use harness::process::{Output, Running, is_alive, signal};
+pub use harness::user::{Squall, containers};
+pub use harness::wait::{wait_for, wait_until};
+pub use rustix::process::Signal;
+
+/// A user with an empty directory and no login.
+#[macro_export]
+macro_rules! squall {
+    () => {
+        $crate::Squall::new(env!("CARGO_BIN_EXE_squall-under-test"))
+    };
+}

@@ -1,0 +1,4 @@
+pub mod cluster;
+pub mod process;
+pub mod user;
+pub mod wait;
