@@ -67,11 +67,11 @@ impl Dev {
                 config.mode = if isolated { Mode::Isolated } else { Mode::Unisolated };
             };
             match cluster.add_agent(sweeper, configure).await {
-                Err(error) if isolated && error.is::<CannotIsolate>() => {
+                Err(error) if isolated => {
+                    let CannotIsolate(cause) = error.downcast()?;
                     note(format_args!(
                         "warning: jobs will run without isolation, as you, \
-                         and each agent will serve one tenant only: {}",
-                        error.root_cause()
+                         and each agent will serve one tenant only: {cause}"
                     ));
                     isolated = false;
                 }

@@ -61,9 +61,12 @@ impl LocalCluster {
         config.join = Some(self.token(TokenRole::Agent).await?);
         configure(&mut config);
         let agent = squall_node_agent::start(config).await?;
-        agent.registered().await;
+        let registered = agent.registered();
         self.agents.push(agent);
-        Ok(())
+        tokio::select! {
+            () = registered => Ok(()),
+            error = self.failure() => Err(error),
+        }
     }
 
     /// Resolves only if a manager or an agent fails. Cancel-safe.
