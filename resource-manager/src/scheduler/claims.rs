@@ -14,6 +14,8 @@ use super::planning::Rule;
 const RESERVATION_TIME: Duration = Duration::from_secs(5);
 /// Reservations hold at most this share of the cluster, unless there is only one.
 const MAX_RESERVED_SHARE: f64 = 0.1;
+/// Bounds the work of one review.
+const MAX_FAILED_PLANS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -186,19 +188,38 @@ impl Scheduler {
         let reservations = self.claims.values().filter(|claim| claim.is_reservation());
         let mut reserved: Resources = reservations.map(Claim::total).sum();
 
+        // Where a step has failed, the same step of a job that has waited less would too.
+        let mut hopeless = BTreeMap::new();
         for (id, patience) in waiting {
-            let Some(step) = self.jobs[&id].step() else { continue };
+            let job = &self.jobs[&id];
+            let Some(step) = job.step() else { continue };
             let total = step.total();
             let eligible = !self.claims.contains_key(&id)
                 && patience.rests_until.is_none_or(|until| until <= now)
                 && (reserved == Resources::ZERO
                     || self.tenants.share(reserved + total) <= MAX_RESERVED_SHARE)
                 && movers.iter().any(|&(at, each)| at > patience.since && !total.fits_in(each));
+            if !eligible {
+                continue;
+            }
+            let shape = (job.shape(step), job.priority, job.used());
+            if hopeless.values().any(|failed| *failed == shape) {
+                continue;
+            }
             let rule = Rule::Overtakers { job: id, since: patience.since, total };
-            if eligible && let Some(plan) = self.plan(id, step, 1, rule) {
+            if let Some(plan) = self.plan(id, step, 1, rule) {
                 let until = now + reservation_time(&patience);
                 self.stake(id, Claim::new(Purpose::Reserve(step), plan.spots, until));
                 reserved += total;
+            } else if hopeless.len() < MAX_FAILED_PLANS {
+                hopeless.insert(id, shape);
+            } else {
+                // These sit out for a while, so that later reviews reach the others.
+                for id in hopeless.into_keys() {
+                    let rest = Some(now + RESERVATION_TIME);
+                    self.waiting.entry(id).and_modify(|patience| patience.rests_until = rest);
+                }
+                return;
             }
         }
     }

@@ -153,6 +153,11 @@ impl Job {
         }
     }
 
+    /// All that decides where a step fits.
+    pub fn shape(&self, step: Step) -> (QueueId, Step, Selector) {
+        (self.leaf, step, self.siting(false).selector.clone())
+    }
+
     pub fn spread_mut(&mut self) -> Option<&mut Spread> {
         let siting =
             self.wanted.as_mut().map_or(&mut self.unit_siting, |wanted| &mut wanted.siting);

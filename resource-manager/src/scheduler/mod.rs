@@ -240,17 +240,17 @@ impl Scheduler {
         let mut finished = self.serve(now, limit);
         if finished && self.review_at(now).is_some_and(|at| at <= now) {
             self.review(now);
-            self.enforce_warnings(now);
             finished = self.serve(now, limit);
         }
 
         let claims = self.claims.values().map(|claim| claim.until);
         let warnings = self.warnings.values().filter_map(|warnings| warnings.first());
         let deadlines = claims.chain(warnings.map(|warning| warning.deadline));
-        let unfinished = (!finished || !self.freed.is_empty()).then_some(now);
+        // A lone master that has just been warned goes in the next pass, since revocations come first.
+        let unfinished = !finished || !self.freed.is_empty() || !self.warned.is_empty();
         Decisions {
             warned: take(&mut self.warned).into_iter().collect(),
-            wake_at: deadlines.chain(self.review_at(now)).chain(unfinished).min(),
+            wake_at: deadlines.chain(self.review_at(now)).chain(unfinished.then_some(now)).min(),
             ..take(&mut self.decided)
         }
     }

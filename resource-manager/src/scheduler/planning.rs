@@ -140,7 +140,9 @@ impl Planner<'_> {
 
     fn candidates(&self) -> Candidates {
         let all = &self.scheduler.jobs;
-        let mut jobs: Vec<_> = all.keys().copied().filter(|&id| self.allows(id, false)).collect();
+        let started = all.iter().filter(|(_, job)| job.master.is_some() || !job.slots.is_empty());
+        let mut jobs: Vec<_> =
+            started.map(|(&id, _)| id).filter(|&id| self.allows(id, false)).collect();
         jobs.sort_by_cached_key(|&id| self.order(id));
         let mut seen = BTreeSet::new();
         let mut nodes: Vec<_> = (jobs.iter().map(|id| &all[id]))

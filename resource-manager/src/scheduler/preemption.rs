@@ -76,17 +76,31 @@ impl Scheduler {
         self.warned.insert(victim.job);
     }
 
+    /// Spares a claimant's victims, except those whose room another claim has come to count on.
     pub(super) fn withdraw_warnings(&mut self, claimant: JobId) {
-        let mut spared = Vec::new();
-        self.warnings.retain(|_, warnings| {
-            spared.extend(warnings.extract_if(.., |warning| warning.claimant == Some(claimant)));
-            !warnings.is_empty()
-        });
-        for Warning { victim, .. } in spared {
-            self.set_leaving(victim, false);
-            self.warned.insert(victim.job);
-            self.requeue(victim.job);
+        for (id, mut warnings) in std::mem::take(&mut self.warnings) {
+            warnings.retain_mut(|warning| {
+                let is_spared = warning.claimant.take_if(|it| *it == claimant).is_some()
+                    && self.could_stay(warning.victim);
+                if is_spared {
+                    self.set_leaving(warning.victim, false);
+                    self.warned.insert(id);
+                    self.requeue(id);
+                }
+                !is_spared
+            });
+            if !warnings.is_empty() {
+                self.warnings.insert(id, warnings);
+            }
         }
+    }
+
+    fn could_stay(&self, victim: Victim) -> bool {
+        let job = &self.jobs[&victim.job];
+        let size = job.size(victim.master);
+        let mut queues = self.tenants.path(job.leaf).map(|id| &self.tenants[id]);
+        self.nodes[victim.node].will_fit(size)
+            && queues.all(|queue| (queue.tally.eventual() + size).fits_in(queue.max))
     }
 
     pub(super) fn enforce_warnings(&mut self, now: Instant) {
@@ -146,7 +160,7 @@ impl Scheduler {
                 continue;
             }
             let (leaf, steps) = (job.leaf, job.steps_wanted());
-            let shape = (leaf, step, job.siting(false).selector.clone());
+            let shape = job.shape(step);
             if hopeless.contains(&shape) {
                 continue;
             }

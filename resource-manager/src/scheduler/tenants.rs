@@ -208,7 +208,7 @@ impl Tenants {
             0 => (whole as f64 * share).round() as u64,
             _ => stated,
         });
-        let guarantee = completed.zip(promised, u64::max);
+        let guarantee = completed.zip(promised, u64::max).zip(self.queues[id].max, u64::min);
         self.queues[id].guarantee = guarantee;
         self.queues[children[0]].guarantee = guarantee - promised;
         guarantee

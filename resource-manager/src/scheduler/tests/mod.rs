@@ -1,1 +1,6 @@
-
+mod fairness;
+mod placement;
+mod preemption;
+mod properties;
+mod starvation;
+mod world;
