@@ -17,6 +17,7 @@ use squall_transport::{Error, Receiver, Result, Sender};
 use tempfile::NamedTempFile;
 use tokio::fs::{self, File};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -30,6 +31,8 @@ use crate::state::{Blob, BlobId};
 const CHUNK_BYTES: u64 = 256 << 10;
 /// A transfer that moves less than a chunk in this time is abandoned.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Each holds a file open, and Raft must never be short of those.
+const CONCURRENT_SENDS: usize = 128;
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Enough to fetch a blob and check it, even before the state has heard of it.
@@ -52,6 +55,7 @@ pub struct BlobStore {
     replica: Arc<Replica>,
     peers: Peers,
     writers: Locks<BlobId>,
+    senders: Semaphore,
 }
 
 fn disk_trouble(error: io::Error) -> Error {
@@ -61,7 +65,8 @@ fn disk_trouble(error: io::Error) -> Error {
 impl BlobStore {
     pub fn open(directory: PathBuf, replica: Arc<Replica>, peers: Peers) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
-        let store = Self { directory, replica, peers, writers: Locks::default() };
+        let (writers, senders) = (Locks::default(), Semaphore::new(CONCURRENT_SENDS));
+        let store = Self { directory, replica, peers, writers, senders };
         for entry in std::fs::read_dir(&store.directory)? {
             let entry = entry?;
             // What a crash left of a transfer.
@@ -110,6 +115,7 @@ impl BlobStore {
 
     /// Replies with the blob's length, and follows that with its raw bytes.
     pub async fn send(&self, id: BlobId, sender: &mut Sender) -> Result<()> {
+        let _turn = self.senders.acquire().await.expect("never closed");
         let missing = |error| Refusal::Unavailable(format!("a manager lacks a blob: {error}"));
         let mut file = File::open(self.path(id)).await.map_err(missing)?;
         let bytes = file.metadata().await.map_err(missing)?.len();
@@ -119,7 +125,9 @@ impl BlobStore {
             let mut chunk = Vec::with_capacity(bytes.clamp(1, CHUNK_BYTES) as usize);
             match file.read_buf(&mut chunk).await {
                 Ok(0) => return Ok(()),
-                Ok(_) => sender.raw().write_chunk(chunk.into()).await?,
+                Ok(_) => timeout(STALL_TIMEOUT, sender.raw().write_chunk(chunk.into()))
+                    .await
+                    .map_err(|_| Error::Lost("the transfer stalled".to_owned()))??,
                 Err(error) => return Err(Error::Lost(format!("cannot read a blob: {error}"))),
             }
         }

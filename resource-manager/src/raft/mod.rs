@@ -28,9 +28,9 @@ pub type Raft = openraft::Raft<Types, machine::Machine>;
 fn config() -> Config {
     Config {
         // A follower waits out the leader's lease, which is the longest election timeout, and
-        // then a timeout of its own: 650 to 800 ms, in which six heartbeats must all have failed.
+        // then a timeout of its own: 600 to 800 ms, in which five heartbeats must all have failed.
         heartbeat_interval: 100,
-        election_timeout_min: 250,
+        election_timeout_min: 200,
         election_timeout_max: 400,
         enable_pre_vote: Some(true),
         backoff: Some("20ms 40ms ...250ms".to_owned()),

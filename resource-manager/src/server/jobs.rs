@@ -7,45 +7,15 @@ use squall_protocol::job::JobRef;
 use squall_protocol::manager::{ListJobs, ReadRecord, Status, Submit, WriteRecord};
 use squall_protocol::{JobId, Refusal};
 use squall_transport::Result;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 
 use super::Exchange;
+use super::pace::Pace;
 use crate::leader::Topic;
 use crate::state::Command;
 
 /// Why a job waits can change with every round of scheduling, and is slow to work out.
 const QUEUE_NEWS_DELAY: Duration = Duration::from_millis(250);
-
-/// Keeps a task to a small part of the time, since it works under the lock that all others need.
-pub struct Pace {
-    rested: Instant,
-}
-
-impl Pace {
-    const REST_PER_WORK: u32 = 9;
-    /// Timers are coarser than this, so a shorter rest is saved up.
-    const SHORTEST_REST: Duration = Duration::from_millis(5);
-    /// The work may have been slow only because the host was busy.
-    const LONGEST_REST: Duration = Duration::from_millis(200);
-
-    pub fn new() -> Self {
-        Self { rested: Instant::now() }
-    }
-
-    pub fn work<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let started = Instant::now();
-        let result = work();
-        let rest = (started.elapsed() * Self::REST_PER_WORK).min(Self::LONGEST_REST);
-        self.rested = self.rested.max(started) + rest;
-        result
-    }
-
-    pub async fn rest(&self) {
-        if self.rested > Instant::now() + Self::SHORTEST_REST {
-            sleep_until(self.rested).await;
-        }
-    }
-}
 
 impl Exchange<'_> {
     pub(super) async fn find_job(&self, job: JobRef) -> Result<JobId, Refusal> {
@@ -71,6 +41,7 @@ impl Exchange<'_> {
     }
 
     pub(super) async fn status(&mut self, Status { job, watch }: Status) -> Result<()> {
+        let _counted = self.server.limits.open_watch(self.caller.tenant(job.tenant.clone()))?;
         let job = self.find_job(job).await?;
         let replica = &self.server.replica;
         let (mut changes, mut queue) =

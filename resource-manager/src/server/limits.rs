@@ -1,4 +1,4 @@
-//! Shares of the manager itself: request rates, connections and relayed streams.
+//! Shares of the manager itself: request rates, connections and streams.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -15,6 +15,10 @@ const CONNECTIONS_PER_TENANT: usize = 1024;
 const CONNECTIONS_PER_CONTAINER: usize = 8;
 /// A quarter of the streams on an agent's connection.
 const RELAYS_PER_TENANT: usize = 64;
+const WATCHES_PER_TENANT: usize = 2048;
+/// Each holds a file open.
+const UPLOADS_PER_TENANT: usize = 16;
+const UPLOADS: usize = 256;
 /// A second's worth of requests may come at once, and never fewer than one command makes.
 const SMALLEST_BURST: u32 = 10;
 
@@ -31,6 +35,9 @@ enum Pool {
     TenantConnections(TenantName),
     ContainerConnections(GrantId),
     Relays(TenantName),
+    Watches(TenantName),
+    TenantUploads(TenantName),
+    Uploads,
 }
 
 #[derive(Default)]
@@ -117,6 +124,17 @@ impl Limits {
             Some(Identity::Member { .. }) => return Ok(None),
         };
         self.take(pool, limit, "connections like this one").map(Some)
+    }
+
+    pub fn open_watch(&self, tenant: TenantName) -> Result<Counted<'_>, Refusal> {
+        self.take(Pool::Watches(tenant), WATCHES_PER_TENANT, "watches of this tenant's jobs")
+    }
+
+    /// Uploads end soon, so the caller is asked to try again.
+    pub fn open_upload(&self, tenant: TenantName) -> Result<[Counted<'_>; 2], Refusal> {
+        let busy = |refusal: Refusal| Refusal::Unavailable(refusal.to_string());
+        let own = self.take(Pool::TenantUploads(tenant), UPLOADS_PER_TENANT, "of your uploads");
+        Ok([own.map_err(busy)?, self.take(Pool::Uploads, UPLOADS, "uploads").map_err(busy)?])
     }
 
     pub fn open_relay(&self, tenant: TenantName) -> Result<Counted<'_>, Refusal> {

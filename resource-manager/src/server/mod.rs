@@ -8,6 +8,7 @@ mod leading;
 mod limits;
 mod logs;
 mod members;
+mod pace;
 mod sessions;
 mod transfers;
 

@@ -13,7 +13,7 @@ use squall_transport::quinn::VarInt;
 use squall_transport::{Connection, Receiver, Result};
 
 use super::checks::check_update;
-use super::jobs::Pace;
+use super::pace::Pace;
 use super::{Exchange, Server};
 use crate::leader::{MasterSession, SessionId, Topic};
 use crate::replica::now;

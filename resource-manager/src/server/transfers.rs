@@ -30,6 +30,7 @@ impl Exchange<'_> {
         let _turn = server.uploads.lock((tenant.clone(), hash)).await;
         let in_use = |(_, blob): (_, &crate::state::Blob)| blob.references > 0;
         if !server.replica.read().state.stored_blob(&tenant, hash).is_some_and(in_use) {
+            let _counted = server.limits.open_upload(tenant.clone())?;
             let id = BlobId(server.commit(Command::ReserveBlob { tenant, hash, bytes }).await?);
             if !server.replica.read().state.blobs.get(&id).is_some_and(|blob| blob.stored) {
                 let stored = self.store(BlobRef { id, hash, bytes }, &mut receiver).await;

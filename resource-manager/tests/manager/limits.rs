@@ -112,3 +112,18 @@ async fn a_garbled_or_oversized_frame_harms_only_its_stream() {
     }
     connection.call(ListNodes).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_tenants_stalled_uploads_hold_up_only_its_own() {
+    let cluster = Cluster::start(1).await;
+    let (ads, search) = (cluster.user("ads").await, cluster.user("search").await);
+    let call = |number| Upload { tenant: None, hash: hash(&[number]), bytes: 1 };
+    let mut stalled = Vec::new();
+    for number in 0..16 {
+        stalled.push(ads.open(call(number)).await.unwrap());
+    }
+    assert_says(refusal(stalled[0].connection.call(call(16)).await), &["16 of your uploads"]);
+    upload(&search, b"program").await.unwrap();
+    stalled.pop();
+    upload(&ads, b"program").await.unwrap();
+}
