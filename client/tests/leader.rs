@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use squall_client::{Client, Error};
-use squall_protocol::access::{Credentials, Identity, Role};
+use squall_protocol::access::{Credentials, Identity, Issued, Role};
 use squall_protocol::manager::{
-    ClusterInfo, DescribeCluster, Download, ListNodes, ManagerCall, Upload, UploadStep,
+    ClusterInfo, DescribeCluster, Download, ListNodes, ManagerCall, Renew, Upload, UploadStep,
 };
 use squall_protocol::{Address, BlobHash, CredentialId, ManagerId, Refusal, RequestId};
-use squall_transport::{Admit, Authority, Connection, Endpoint, Profile, bind};
+use squall_transport::{Admit, Authority, Certificate, Connection, Endpoint, Profile, bind};
 use tokio::task::JoinSet;
+
+const HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 struct Script {
@@ -23,7 +25,7 @@ struct Script {
 }
 
 struct Cluster {
-    authority: Authority,
+    authority: Arc<Authority>,
     addresses: Vec<Address>,
     script: Arc<Mutex<Script>>,
     tasks: JoinSet<()>,
@@ -32,7 +34,7 @@ struct Cluster {
 impl Cluster {
     fn of(managers: usize) -> Self {
         let mut cluster = Self {
-            authority: Authority::generate(),
+            authority: Authority::generate().into(),
             addresses: Vec::new(),
             script: Arc::default(),
             tasks: JoinSet::new(),
@@ -44,12 +46,17 @@ impl Cluster {
             let endpoint =
                 Endpoint::listen(socket, &ours, Profile::Control, Admit::Anyone).unwrap();
             cluster.addresses.push(address.clone());
-            let script = cluster.script.clone();
+            let (script, authority) = (cluster.script.clone(), cluster.authority.clone());
             script.lock().leader = Some(address.clone());
             cluster.tasks.spawn(async move {
                 let mut connections = JoinSet::new();
                 while let Some(connection) = endpoint.accept().await {
-                    connections.spawn(serve(connection, address.clone(), script.clone()));
+                    connections.spawn(serve(
+                        connection,
+                        address.clone(),
+                        authority.clone(),
+                        script.clone(),
+                    ));
                 }
             });
         }
@@ -58,7 +65,7 @@ impl Cluster {
 
     fn credentials(&self, role: Role) -> Credentials {
         let identity = Identity::Member { credential: CredentialId(1), role };
-        self.authority.credentials(&identity, Duration::from_secs(3600)).unwrap()
+        self.authority.credentials(&identity, HOUR).unwrap()
     }
 
     fn client(&self, managers: &[Address]) -> Client {
@@ -69,6 +76,7 @@ impl Cluster {
 async fn serve(
     connection: Connection,
     address: Address,
+    authority: Arc<Authority>,
     script: Arc<Mutex<Script>>,
 ) -> squall_transport::Result<()> {
     loop {
@@ -101,6 +109,11 @@ async fn serve(
                 let blob = script.lock().blob.clone();
                 sender.reply::<Download>(&(blob.len() as u64)).await?;
                 sender.raw().write_all(&blob).await?;
+            }
+            (_, ManagerCall::Renew(Renew { public_key })) => {
+                let certificate = authority.issue(&public_key, connection.peer().unwrap(), HOUR)?;
+                let (authority, managers) = (authority.certificate().into(), vec![address.clone()]);
+                sender.reply::<Renew>(&Issued { authority, certificate, managers }).await?;
             }
             (_, other) => panic!("no script for {other:?}"),
         }
@@ -157,4 +170,24 @@ async fn a_blob_makes_the_round_trip_and_a_damaged_one_is_caught() {
     let download = async move { client.download(&Default::default(), hash, &fetched).await };
     let error = tokio::spawn(download).await.unwrap().unwrap_err();
     assert!(matches!(&error, Error::Transport(_)) && error.to_string().contains("damaged"));
+}
+
+#[tokio::test]
+async fn a_certificate_that_is_due_is_renewed_even_if_the_first_save_fails() {
+    let cluster = Cluster::of(1);
+    let client = cluster.client(&cluster.addresses);
+    let identity = Identity::Member { credential: CredentialId(1), role: Role::Admin };
+    let due = cluster.authority.credentials(&identity, Duration::ZERO).unwrap();
+    let (saves, mut saved) = tokio::sync::mpsc::channel(1);
+    let mut disk_is_full = true;
+    let renewing = client.keep_renewed(due, |renewed| match std::mem::take(&mut disk_is_full) {
+        true => Err("the disk is full"),
+        false => saves.try_send(renewed.clone()).or(Err("saved twice")),
+    });
+    let renewed = tokio::select! {
+        never = renewing => match never {},
+        renewed = saved.recv() => renewed.unwrap(),
+    };
+    assert!(Certificate::read(&renewed.certificate).unwrap().renew_in() > HOUR / 4);
+    client.call(ListNodes).await.unwrap();
 }

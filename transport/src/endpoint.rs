@@ -14,7 +14,7 @@ use squall_protocol::access::{Credentials, Identity};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::profile::SOCKET_BUFFER_BYTES;
+use crate::profile::{SOCKET_BUFFER_BYTES, endpoint_config};
 use crate::{Connection, Error, Profile, Result, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -72,7 +72,7 @@ impl Endpoint {
         admit: Admit,
     ) -> Result<Self> {
         let address = socket.local_addr().map_err(Error::unusable("cannot use the socket"))?;
-        let mut config = profile.endpoint();
+        let mut config = endpoint_config();
         ResetKey::derive(credentials, address).install(&mut config);
         let quic = open(socket, config, Some(tls::server(credentials, profile, admit)?))?;
         Ok(Self(Arc::new(Shared {
@@ -170,7 +170,7 @@ impl Endpoint {
             (false, false) => Ipv6Addr::UNSPECIFIED.into(),
         };
         let socket = UdpSocket::bind((ours, 0)).map_err(Error::unusable("cannot open a socket"))?;
-        let quic = open(socket, self.0.profile.endpoint(), None)?;
+        let quic = open(socket, endpoint_config(), None)?;
         sockets.push((ours, quic.clone()));
         Ok(quic)
     }

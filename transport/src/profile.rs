@@ -11,7 +11,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// Sets the first retransmission. quinn's default would make a lost first packet cost a second.
 const INITIAL_RTT: Duration = Duration::from_millis(10);
 /// quinn sends up to ten packets in one call, and the kernel refuses a call over 64 KiB.
-const BULK_MTU: u16 = 6000;
+const MAX_MTU: u16 = 6000;
 /// A limit, not an allocation. The kernel caps it at `net.core.rmem_max` and `wmem_max`.
 pub(crate) const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
@@ -19,45 +19,43 @@ pub(crate) const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 pub enum Profile {
     /// Calls and blobs: 256 calls at a time each way, and little memory for each connection.
     Control,
-    /// Tuples: 4,096 streams of each kind each way, wide windows and large packets.
+    /// Tuples: 4,096 streams of each kind each way, and wide windows.
     Bulk,
 }
 
-impl Profile {
-    pub(crate) fn endpoint(self) -> EndpointConfig {
-        let mut config = EndpointConfig::default();
-        if self == Self::Bulk {
-            config.max_udp_payload_size(BULK_MTU).expect("the size is within QUIC's range");
-        }
-        config
-    }
+pub(crate) fn endpoint_config() -> EndpointConfig {
+    let mut config = EndpointConfig::default();
+    config.max_udp_payload_size(MAX_MTU).expect("the size is within QUIC's range");
+    config
+}
 
+impl Profile {
     pub(crate) fn accepting(self) -> TransportConfig {
+        let mut discovery = MtuDiscoveryConfig::default();
+        // A burst of loss looks like a black hole, and should not cost a minute.
+        discovery.upper_bound(MAX_MTU).black_hole_cooldown(Duration::from_secs(2));
         let mut config = TransportConfig::default();
         config
             .max_idle_timeout(Some(IDLE_TIMEOUT.try_into().expect("the timeout is short")))
             .initial_rtt(INITIAL_RTT)
+            .receive_window(VarInt::from_u32(64 << 20))
             .datagram_receive_buffer_size(None);
         match self {
-            Self::Control => config
-                .max_concurrent_bidi_streams(VarInt::from_u32(256))
-                .max_concurrent_uni_streams(VarInt::from_u32(0))
-                .stream_receive_window(VarInt::from_u32(1 << 20))
-                .receive_window(VarInt::from_u32(64 << 20))
-                .mtu_discovery_config(None),
-            Self::Bulk => {
-                let mut discovery = MtuDiscoveryConfig::default();
-                // A burst of loss looks like a black hole, and should not cost a minute.
-                discovery.upper_bound(BULK_MTU).black_hole_cooldown(Duration::from_secs(2));
+            Self::Control => {
+                // Most of these connections are brief, and a coarse search takes fewer probes.
+                discovery.minimum_change(500);
                 config
-                    .max_concurrent_bidi_streams(VarInt::from_u32(4096))
-                    .max_concurrent_uni_streams(VarInt::from_u32(4096))
-                    .stream_receive_window(VarInt::from_u32(4 << 20))
-                    .receive_window(VarInt::from_u32(64 << 20))
-                    .send_window(16 << 20)
-                    .mtu_discovery_config(Some(discovery))
+                    .max_concurrent_bidi_streams(VarInt::from_u32(256))
+                    .max_concurrent_uni_streams(VarInt::from_u32(0))
+                    .stream_receive_window(VarInt::from_u32(1 << 20))
             }
+            Self::Bulk => config
+                .max_concurrent_bidi_streams(VarInt::from_u32(4096))
+                .max_concurrent_uni_streams(VarInt::from_u32(4096))
+                .stream_receive_window(VarInt::from_u32(4 << 20))
+                .send_window(16 << 20),
         };
+        config.mtu_discovery_config(Some(discovery));
         config
     }
 

@@ -102,7 +102,7 @@ async fn check_memory(client: &Client, spec: &JobSpec) -> Result<()> {
 async fn see_through(client: &Client, package: Package) -> Result<()> {
     let mut stop = StopSignals::catch()?;
     let (job, _) = submit::send(client, None, package).await?;
-    let mut watch = Commentary::new(client.watch(job.clone()));
+    let mut watch = Commentary::on_failures(client.watch(job.clone()));
     let mut draining = false;
     loop {
         tokio::select! {

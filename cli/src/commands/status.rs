@@ -103,7 +103,7 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
         ("Tenant", summary.tenant.to_string()),
         ("State", state_name(summary.state).into()),
         ("Reason", summary.reason.clone()),
-        ("Note", if report.note == summary.reason { String::new() } else { report.note }),
+        ("Note", if summary.reason.contains(&report.note) { String::new() } else { report.note }),
         ("Submitted", time(summary.submitted)),
         ("Priority", summary.priority.to_string()),
         ("Using", summary.used.to_string()),
@@ -200,7 +200,8 @@ pub fn outcome(status: &JobStatus) -> String {
     if !reason.is_empty() {
         text += &format!(": {}", indented(reason, 2));
     }
-    for error in most_frequent_first(status).into_iter().take(TOP_ERRORS) {
+    let adds_to_reason = |it: &&ErrorReport| it.sample.is_some() || !reason.contains(&it.cause);
+    for error in most_frequent_first(status).into_iter().filter(adds_to_reason).take(TOP_ERRORS) {
         text += &format!("\n{}", describe(error));
     }
     text

@@ -57,7 +57,8 @@ impl Submit {
     }
 
     async fn follow(&self, client: &Client, job: JobRef, id: JobId, json: bool) -> Result<()> {
-        let mut watch = Commentary::new(client.clone().with_patience(WAITING_PATIENCE).watch(job));
+        let client = client.clone().with_patience(WAITING_PATIENCE);
+        let mut watch = Commentary::on_failures_and_waiting(client.watch(job));
         let mut status = watch.next().await?;
         let mut in_time = true;
         if let Some(limit) = self.wait_ready {

@@ -20,7 +20,7 @@ pub enum Command {
     Create(Create),
     /// List the tokens, without their secrets
     List,
-    /// Revoke a token, and every login, agent and manager that it let in
+    /// Revoke a token, and every login and agent that it let in
     Revoke {
         /// Its id or name, as `token list` shows them
         id: String,

@@ -27,6 +27,7 @@ enum Topic {
 /// A [`Watch`] that notes trouble on stderr.
 pub struct Commentary {
     watch: Watch,
+    tells_of_waiting: bool,
     /// Why the job is pending, and when that becomes worth saying.
     pending: Option<(String, Instant)>,
     /// The count at which each topic was last brought up.
@@ -34,8 +35,12 @@ pub struct Commentary {
 }
 
 impl Commentary {
-    pub fn new(watch: Watch) -> Self {
-        Self { watch, pending: None, told: BTreeMap::new() }
+    pub fn on_failures(watch: Watch) -> Self {
+        Self { watch, tells_of_waiting: false, pending: None, told: BTreeMap::new() }
+    }
+
+    pub fn on_failures_and_waiting(watch: Watch) -> Self {
+        Self { tells_of_waiting: true, ..Self::on_failures(watch) }
     }
 
     /// Cancel-safe.
@@ -50,7 +55,7 @@ impl Commentary {
         };
         let job = &status.summary;
         let due = self.pending.take().map_or(Instant::now() + PENDING_GRACE, |(_, due)| due);
-        if job.state == JobState::Pending && !job.reason.is_empty() {
+        if self.tells_of_waiting && job.state == JobState::Pending && !job.reason.is_empty() {
             self.pending = Some((indented(&job.reason, 2), due));
         }
         if !job.state.has_ended() {
@@ -66,7 +71,8 @@ impl Commentary {
                 format!("{role} {} was restarted ({} so far): {reason}", it.slot, it.restarts)
             });
         }
-        for error in &status.report.errors {
+        // An error that ends the job is told with its outcome.
+        for error in status.report.errors.iter().filter(|error| error.count > 1) {
             let (component, cause) = (error.component.clone(), error.cause.clone());
             self.tell(Topic::Failures { component, cause }, error.count, || describe(error));
         }

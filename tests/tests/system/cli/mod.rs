@@ -6,6 +6,7 @@ mod jobs;
 mod local;
 mod logins;
 mod tenants;
+mod topologies;
 
 use squall_tests::Squall;
 
