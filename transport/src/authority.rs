@@ -24,7 +24,9 @@ pub struct Key(KeyPair);
 
 impl Key {
     pub fn generate() -> Self {
-        Self(KeyPair::generate().expect("the system has a source of randomness"))
+        // Named, since rcgen's default is P-384, which makes a handshake several times slower.
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
+        Self(key.expect("the system has a source of randomness"))
     }
 
     pub fn from_der(der: &Hidden) -> Result<Self> {
