@@ -146,7 +146,7 @@ fn timely(bench: &Bench, input: &Input, processes: u32) -> Result<Measured> {
     run.stdout = run
         .stdout
         .lines()
-        .filter(|it| !it.starts_with("worker "))
+        .filter(|it| it.starts_with(char::is_numeric))
         .flat_map(|it| [it, "\n"])
         .collect();
     input.check(run)
