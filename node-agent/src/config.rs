@@ -42,8 +42,9 @@ pub enum Mode {
     /// Containers run as the agent's user, without limits on CPU, memory or processes.
     Unisolated,
     /// Containers act as part of this process: they have its user and environment, write to its
-    /// stdout and stderr, and die with it. They run in `directory`, in place of the job's files.
-    Foreground { directory: PathBuf },
+    /// stdout and stderr, and die with it. Nothing is fetched: `directory` stands for the job's
+    /// files, and `program` for its program.
+    Foreground { directory: PathBuf, program: PathBuf },
 }
 
 impl Config {

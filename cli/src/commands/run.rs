@@ -67,10 +67,11 @@ async fn run(
     secrets: Vec<SetSecret>,
 ) -> Result<()> {
     let directory = package.folder.clone().map_or_else(env::current_dir, Ok)?;
+    let program = std::path::absolute(&package.blobs[0].file)?;
     let configure = |config: &mut squall_node_agent::Config| {
         config.millicores = Some(OFFERED_MILLICORES);
         config.labels = package.spec.smallest_unit.placement.labels.clone();
-        config.mode = Mode::Foreground { directory };
+        config.mode = Mode::Foreground { directory, program };
     };
     cluster.add_agent(sweeper, configure).await?;
     let client = cluster.client.clone();

@@ -63,7 +63,7 @@ impl Setup<'_> {
         }
 
         let mut env = Vec::new();
-        let (directory, output) = if let Mode::Foreground { directory } = &host.mode {
+        let (directory, output) = if let Mode::Foreground { directory, .. } = &host.mode {
             env.push(("PWD".into(), directory.into()));
             (directory.clone(), Destination::Caller { lock: host.data.root().join("output.lock") })
         } else {
@@ -77,10 +77,12 @@ impl Setup<'_> {
         env.extend(self.job_environment()?);
         env.extend(self.squall_environment(&mut view)?);
 
-        let program = match (&launch.process.executable, &supplies.program) {
+        let program = match (&launch.process.executable, &host.mode) {
             (Executable::Command(command), _) => command.into(),
-            (Executable::Program, program) => {
-                view.show(program.as_ref().expect("it was fetched").path().into(), "program")
+            (Executable::Program, Mode::Foreground { program, .. }) => program.clone(),
+            (Executable::Program, _) => {
+                let program = supplies.program.as_ref().expect("it was fetched");
+                view.show(program.path().into(), "program")
             }
         };
         let mut sandbox = None;

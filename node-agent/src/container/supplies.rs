@@ -45,9 +45,10 @@ pub async fn gather(
     (grant, launch): (&NodeGrant, &Launch),
     memory: &Memory,
 ) -> Result<Supplies> {
-    let runs_program = launch.process.executable == Executable::Program;
+    let fetches = !matches!(host.mode, Mode::Foreground { .. });
+    let runs_program = fetches && launch.process.executable == Executable::Program;
     let program = runs_program.then_some(Artifact::Program(grant.artifacts.program));
-    let files = grant.artifacts.files.filter(|_| !matches!(host.mode, Mode::Foreground { .. }));
+    let files = grant.artifacts.files.filter(|_| fetches);
     let fetch = |artifact: Option<Artifact>| async move {
         match artifact {
             Some(artifact) => artifacts::fetch(host, tenant, artifact).await.map(Some),
