@@ -383,7 +383,6 @@ impl Task {
             out.report(cause, None);
         }
         lost.into_values().for_each(|(kept, _)| kept.fail(cause));
-        self.child.context.log(cause);
         (self.orphans, self.error, self.just_failed, self.tick_behind) = (unread, None, false, 0);
     }
 }

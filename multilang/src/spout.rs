@@ -209,8 +209,10 @@ impl Task {
             Event::Error(cause) => out.report(format_args!("the child reported: {cause}"), None),
             Event::Complaint(cause) => out.report(cause, None),
             Event::Ended { cleanly: true, .. } => self.session.exhausted = true,
-            Event::Ended { cause, .. } => {
-                self.child.context.log(&cause);
+            Event::Ended { mut cause, .. } => {
+                if let Some(command) = self.session.unanswered.front() {
+                    cause += &format!("; it owed the `sync` of `{command}`");
+                }
                 out.report(cause, None);
                 // The next child knows nothing of this one's messages.
                 self.pending.clear();

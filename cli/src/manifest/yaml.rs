@@ -51,7 +51,7 @@ pub fn parse(
     let mut builder =
         Builder { parser, vars, problems, anchors: HashMap::new(), bytes: 0, deepest: 0 };
     let mut documents = Vec::new();
-    while let Some(document) = builder.next_node(0)? {
+    while let Some(document) = builder.next_node(0).map_err(|error| root_cause(text, error))? {
         if !matches!(document.kind, Kind::Null) {
             documents.push(document);
         }
@@ -60,6 +60,17 @@ pub fn parse(
         return Err(Problem::new(second.at, "a second document starts here: a file holds one job"));
     }
     documents.pop().ok_or_else(|| Problem::new(Position::START, "the manifest is empty"))
+}
+
+/// A no-break space, as pasted from a web page, looks right and trips the parser further on.
+fn root_cause(text: &str, error: Problem) -> Problem {
+    let found = [":\u{a0}", "\n\u{a0}"].iter().filter_map(|lookalike| text.find(lookalike)).min();
+    match found.map(|start| Position::after(&text[..=start])) {
+        Some(at) if at <= error.at => {
+            Problem::new(at, "this is a no-break space: type a plain one")
+        }
+        _ => error,
+    }
 }
 
 struct Anchored {

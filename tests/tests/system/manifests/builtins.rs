@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use squall_tests::squall;
+use squall_tests::{squall, wait_until};
 
 use super::run;
 
@@ -129,7 +129,7 @@ fn a_bad_line_is_retried_and_shown_while_the_others_flow() {
     });
     let errors = cluster.ok(&["errors", "parse"]);
     assert!(errors.contains("not valid JSON") && errors.contains("{oops"), "{errors}");
-    assert_eq!(cluster.output("parse"), "{\"id\":1}\n");
+    wait_until("the good line's output", || cluster.output("parse") == "{\"id\":1}\n");
 }
 
 #[test]

@@ -83,6 +83,7 @@ fn a_file_that_is_no_manifest_says_why() {
     assert_problems("just words", &[("1:1", "expected keys and values")]);
     assert_problems(b"name: a\nkind: caf\xe9", &[("2:10", "not UTF-8")]);
     assert_problems("name: a\n---\nname: b", &[("3:1", "a second document")]);
+    assert_problems("name:\u{a0}a\nkind: batch", &[("1:6", "no-break space")]);
     assert_problems("name: a", &[("1:1", "needs `spouts`")]);
     assert_problems("name: a\ncommand: [a]", &[("1:1", "`kind: batch`")]);
     assert!(problems("name: [a\nkind: batch")[0].contains("not valid YAML"));
