@@ -1,6 +1,7 @@
 //! Applies entries to the replica, and keeps its latest snapshot in a file.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -108,7 +109,10 @@ impl RaftStateMachine<Types> for Machine {
             let mut outcome = Ok(0);
             match entry.payload {
                 EntryPayload::Normal(proposal) => {
-                    outcome = self.replica.apply(entry.log_id, proposal);
+                    // Raft stops at once for an error, and for a panic only at its next entry.
+                    let apply = AssertUnwindSafe(|| self.replica.apply(entry.log_id, proposal));
+                    outcome = catch_unwind(apply)
+                        .map_err(|_| io::Error::other("applying an entry hit a bug"))?;
                 }
                 // A new term starts with one of these, so any decisions of ours are out of date.
                 EntryPayload::Blank => {

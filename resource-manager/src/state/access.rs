@@ -234,6 +234,10 @@ impl State {
     pub(super) fn sweep_access(&mut self, step: &mut Step) {
         let mut expired = Vec::new();
         self.tokens.retain(|_, token| {
+            // The first admin's token predates any clock. Every leader begins with a sweep.
+            if token.expires == 0 {
+                token.expires = step.at;
+            }
             // Managers renew their own certificates, without a word to the others.
             if token.role != TokenRole::Manager {
                 let lapsed = token
