@@ -128,9 +128,10 @@ impl CommandMaster {
 
     fn handle_exit(&mut self, slot: u32, exit: Exit, launches: u32, now: Now) {
         self.must_ask = true;
+        // A short-lived process may never be seen running.
+        self.ready |= !matches!(exit.kind, ExitKind::NotStarted | ExitKind::Stopped);
         let is_batch = self.job.kind == CommandKind::Batch;
         if is_batch && exit.kind == ExitKind::Code(0) {
-            self.ready = true;
             self.finished.insert(slot);
             self.unrecorded.push(slot);
             self.recorder.outdated = true;
