@@ -1,6 +1,5 @@
 //! A connection to a known peer, and the calls made on it.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,10 +45,6 @@ impl Connection {
     /// What the peer showed in the handshake. It may have expired since.
     pub fn certificate(&self) -> Option<&Certificate> {
         self.certificate.as_deref()
-    }
-
-    pub fn remote_address(&self) -> SocketAddr {
-        self.quic.remote_address()
     }
 
     /// For raw streams of either kind.

@@ -58,11 +58,6 @@ impl Sender {
         self.send(&Err::<(), _>(refusal)).await
     }
 
-    /// Replies or refuses.
-    pub async fn answer<C: Call>(&mut self, answer: &Result<C::Reply, Refusal>) -> Result<()> {
-        self.send(answer).await
-    }
-
     /// Resolves once the peer has stopped listening, or the connection is gone.
     pub fn abandoned(&self) -> impl Future<Output = ()> + Send + use<> {
         let stopped = self.stream.stopped();
@@ -71,20 +66,9 @@ impl Sender {
         }
     }
 
-    /// Ends the stream, and waits until the peer has all of it or has left.
-    pub async fn finish(mut self) {
-        if self.flush().await.is_ok() && self.stream.finish().is_ok() {
-            self.abandoned().await;
-        }
-    }
-
     /// For raw bytes after a frame (it is an `AsyncWrite`), and for the stream's priority.
     pub fn raw(&mut self) -> &mut SendStream {
         &mut self.stream
-    }
-
-    pub fn into_raw(self) -> SendStream {
-        self.stream
     }
 }
 

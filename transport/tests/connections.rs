@@ -115,6 +115,20 @@ async fn another_clusters_certificate_is_refused_on_either_side() {
 }
 
 #[tokio::test]
+async fn another_version_is_refused_in_the_handshake() {
+    let server = Server::start(Admit::Anyone);
+    let mut tls = rustls::ClientConfig::builder()
+        .with_root_certificates(rustls::RootCertStore::empty())
+        .with_no_client_auth();
+    tls.alpn_protocols = vec![b"squall/0".to_vec()];
+    let tls = quinn::crypto::rustls::QuicClientConfig::try_from(tls).unwrap();
+    let client = quinn::Endpoint::client("127.0.0.1:0".parse().unwrap()).unwrap();
+    let config = quinn::ClientConfig::new(std::sync::Arc::new(tls));
+    let dial = client.connect_with(config, server.address.parse().unwrap(), "squall").unwrap();
+    assert_eq!(Error::from(dial.await.unwrap_err()), Error::Version);
+}
+
+#[tokio::test]
 async fn an_expired_certificate_is_refused() {
     let server = Server::start(Admit::Anyone);
     let brief = server.authority.credentials(&member(2), Duration::ZERO).unwrap();
@@ -234,11 +248,18 @@ fn a_restarted_server_resets_its_old_connections() {
     // Once its runtime stands still, the first server is as silent as a killed process.
     let (live, frozen) =
         (runtime(), tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
-    let dial = live.spawn(async move { client.connect(&address, |_| true).await.unwrap() });
-    let _accepted = frozen.block_on(async { serve().unwrap().accept().await });
+    let dial = live.spawn(async move {
+        let connection = client.connect(&address, |_| true).await.unwrap();
+        connection.call(sample("hello")).await.unwrap();
+        connection
+    });
+    let connection = frozen.block_on(async {
+        tokio::spawn(echo(serve().unwrap().accept().await.unwrap()));
+        dial.await.unwrap()
+    });
     live.block_on(async {
         let _restarted = serve().unwrap();
-        let error = dial.await.unwrap().call(sample("anyone?")).await.unwrap_err();
+        let error = connection.call(sample("anyone?")).await.unwrap_err();
         assert!(error.to_string().contains("reset by peer"), "{error}");
     });
 }
