@@ -2,12 +2,14 @@
 
 use std::env;
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use squall_client::Client;
 use squall_node_agent::Mode;
+use squall_protocol::BlobHash;
 use squall_protocol::access::Hidden;
 use squall_protocol::job::{JobSpec, JobState};
 use squall_protocol::manager::{Kill, ListNodes, SetSecret};
@@ -63,7 +65,7 @@ fn secrets_from_environment(spec: &JobSpec) -> Result<Vec<SetSecret>> {
 async fn run(
     cluster: &mut LocalCluster,
     sweeper: &Sweeper,
-    package: Package,
+    mut package: Package,
     secrets: Vec<SetSecret>,
 ) -> Result<()> {
     let directory = package.folder.clone().map_or_else(env::current_dir, Ok)?;
@@ -76,6 +78,7 @@ async fn run(
     cluster.add_agent(sweeper, configure).await?;
     let client = cluster.client.clone();
     check_memory(&client, &package.spec).await?;
+    stand_in_for_program(&client, &mut package).await?;
     for secret in secrets {
         client.call(secret).await?;
     }
@@ -83,6 +86,14 @@ async fn run(
         error = cluster.failure() => Err(error),
         outcome = see_through(&client, package) => outcome,
     }
+}
+
+/// The agent runs the program where it lies. A job must still name a stored blob, and an empty one
+/// saves copying the whole executable.
+async fn stand_in_for_program(client: &Client, package: &mut Package) -> Result<()> {
+    let empty = BlobHash(blake3::hash(&[]).into());
+    package.spec.artifacts.program = empty;
+    Ok(client.upload(None, empty, Path::new("/dev/null")).await?)
 }
 
 /// On a cluster such a job could wait for a larger node. Here none will come.
