@@ -117,6 +117,7 @@ async fn another_clusters_certificate_is_refused_on_either_side() {
 #[tokio::test]
 async fn another_version_is_refused_in_the_handshake() {
     let server = Server::start(Admit::Anyone);
+    #[expect(deprecated, reason = "it picks the one provider that is built in")]
     let mut tls = rustls::ClientConfig::builder()
         .with_root_certificates(rustls::RootCertStore::empty())
         .with_no_client_auth();
