@@ -22,6 +22,7 @@ const RATE: Unit = Unit::Rate("M words/s");
 enum Contestant {
     BareLoop,
     Squall(&'static [&'static str]),
+    Manifest,
     Timely { processes: u32 },
 }
 
@@ -35,6 +36,7 @@ pub fn throughput(bench: &Bench) -> Result<Vec<Row>> {
         Contestant::Timely { processes: 2 },
         Contestant::Squall(&["--guarantee", "at-most-once"]),
         Contestant::Squall(&["--splitters", "10", "--counters", "20"]),
+        Contestant::Manifest,
     ];
     let samples = bench.interleave(&contestants, |contestant| {
         let run = match contestant {
@@ -44,11 +46,12 @@ pub fn throughput(bench: &Bench) -> Result<Vec<Row>> {
                 return Ok(Sample::from(WORDS as f64 / 1e6 / started.elapsed().as_secs_f64()));
             }
             Contestant::Squall(args) => squall(bench, &input, args)?,
+            Contestant::Manifest => manifest(bench, &input)?,
             Contestant::Timely { processes } => timely(bench, &input, *processes)?,
         };
         Ok(run.sample(WORDS as f64 / 1e6 / run.seconds))
     })?;
-    let [bare, one, timely_one, two, timely_two, unacked, wide] = &samples[..] else {
+    let [bare, one, timely_one, two, timely_two, unacked, wide, manifest] = &samples[..] else {
         unreachable!()
     };
     let (one_worker, two_workers) = (
@@ -63,6 +66,7 @@ pub fn throughput(bench: &Bench) -> Result<Vec<Row>> {
         Row::new("word-count, cost of acking", RATE, one).beside("at-most-once", unacked, 0.85),
         Row::new("word-count, 10 splitters and 20 counters", RATE, wide)
             .beside("default", one, 0.7),
+        Row::new("word-count, manifest of built-ins", RATE, manifest).beside("Rust", one, None),
     ])
 }
 
@@ -117,6 +121,25 @@ fn squall(bench: &Bench, input: &Input, args: &[&str]) -> Result<Measured> {
     let mut command = bench.run_job("word-count")?;
     command.arg(&input.path).args(["--top", "1000000"]).args(args);
     input.check(measure([command], &bench.binary("squall")?)?)
+}
+
+/// The job emits every running count, and prints the words whose count reaches `PRINTED_AT`.
+fn manifest(bench: &Bench, input: &Input) -> Result<Measured> {
+    const PRINTED_AT: u64 = 1000;
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("job.yaml"), include_str!("word-count.yaml"))?;
+    let mut command = Command::new(bench.binary("squall")?);
+    command.arg("run").arg(folder.path());
+    command.args([
+        "--var",
+        &format!("file={}", input.path.display()),
+        "--var",
+        &format!("at={PRINTED_AT}"),
+    ]);
+    let run = measure([command], &bench.binary("squall")?)?;
+    let frequent = input.counts.values().filter(|&&count| count >= PRINTED_AT).count();
+    ensure!(run.stdout.lines().count() == frequent, "the manifest printed the wrong words");
+    Ok(run)
 }
 
 fn stall(bench: &Bench, path: &Path) -> Result<Measured> {

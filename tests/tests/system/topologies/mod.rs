@@ -1,5 +1,6 @@
 //! Topologies on two real workers. Their code is in `src/bin/fixtures`.
 
+mod access;
 mod acking;
 mod flow;
 mod groupings;
