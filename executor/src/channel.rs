@@ -142,12 +142,7 @@ impl Channel for Sender {
                 let full = std::mem::replace(batch, shared.1.take());
                 self.deliver(to, Content::Tuples(full, Receipt::Local(Arc::clone(shared))));
             }
-            Route::Remote { link, gate } => {
-                link.send_tuples(self.id, batch);
-                if batch.capacity() > gate.credit {
-                    *batch = Batch::default();
-                }
-            }
+            Route::Remote { link, .. } => link.send_tuples(self.id, batch),
         }
     }
 

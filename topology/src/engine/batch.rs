@@ -94,6 +94,15 @@ impl Batch {
         self.columns.iter_mut().for_each(|column| column.truncate(rows as usize));
     }
 
+    /// Becomes a copy of these rows of `source`.
+    pub(super) fn gather(&mut self, source: &Self, rows: &[u32]) {
+        self.reset(source.width());
+        self.rows = rows.len() as u32;
+        for (column, source) in self.columns.iter_mut().zip(&source.columns) {
+            column.gather(source, rows);
+        }
+    }
+
     /// Returns the bytes that the row takes.
     #[inline(always)]
     pub(super) fn push(&mut self, tuple: &impl Tuple) -> usize {
@@ -117,21 +126,34 @@ impl Default for Column {
 impl Column {
     #[inline(always)]
     fn get(&self, row: usize) -> ValueRef<'_> {
-        let range = || self.offsets[row] as usize..self.offsets[row + 1] as usize;
+        // Few enough cases for plain branches, which cost less than a jump table.
         match self.kind {
-            Kind::Text => ValueRef::Text(&self.text[range()]),
+            Kind::Text => ValueRef::Text(&self.text[self.range(row)]),
             Kind::Int => ValueRef::Int(self.numbers[row] as i64),
-            Kind::Float => ValueRef::Float(f64::from_bits(self.numbers[row])),
-            Kind::Bytes => ValueRef::Bytes(&self.bytes[range()]),
-            Kind::Packed => unpack_valid(&self.bytes[range()]),
+            _ => self.get_other(row),
         }
+    }
+
+    #[inline(never)]
+    fn get_other(&self, row: usize) -> ValueRef<'_> {
+        match self.kind {
+            Kind::Float => ValueRef::Float(f64::from_bits(self.numbers[row])),
+            Kind::Bytes => ValueRef::Bytes(&self.bytes[self.range(row)]),
+            _ => unpack(&mut &self.bytes[self.range(row)]).expect("it was validated on arrival"),
+        }
+    }
+
+    #[inline(always)]
+    fn range(&self, row: usize) -> std::ops::Range<usize> {
+        let ends = &self.offsets[row..row + 2];
+        ends[0] as usize..ends[1] as usize
     }
 
     #[inline(always)]
     fn push(&mut self, cell: Cell) -> usize {
         match (cell, self.kind) {
             (Cell::Plain(ValueRef::Text(text)), Kind::Text) => {
-                self.text.push_str(text);
+                push_text(&mut self.text, text);
                 self.offsets.push(self.text.len() as u32);
                 text.len() + 4
             }
@@ -186,6 +208,51 @@ impl Column {
         if too_deep { TOO_DEEP } else { self.bytes.len() - start + 4 }
     }
 
+    fn gather(&mut self, source: &Self, rows: &[u32]) {
+        self.kind = source.kind;
+        match source.kind {
+            Kind::Int | Kind::Float => {
+                self.numbers.extend(rows.iter().map(|&row| source.numbers[row as usize]));
+            }
+            Kind::Bytes | Kind::Packed => {
+                source.gather_values(&source.bytes, rows, &mut self.offsets, &mut self.bytes);
+            }
+            Kind::Text => {
+                let mut bytes = std::mem::take(&mut self.text).into_bytes();
+                source.gather_values(source.text.as_bytes(), rows, &mut self.offsets, &mut bytes);
+                // SAFETY: the bytes are whole values of a text column, one after another.
+                #[allow(unsafe_code)]
+                let text = unsafe { String::from_utf8_unchecked(bytes) };
+                self.text = text;
+            }
+        }
+    }
+
+    fn gather_values(
+        &self,
+        values: &[u8],
+        rows: &[u32],
+        offsets: &mut Vec<u32>,
+        out: &mut Vec<u8>,
+    ) {
+        const SHORT: usize = 16;
+        let mut end = 0;
+        offsets.extend(rows.iter().map(|&row| {
+            end += self.range(row as usize).len();
+            end as u32
+        }));
+        out.reserve(end + SHORT);
+        for (&row, &end) in rows.iter().zip(&offsets[1..]) {
+            let range = self.range(row as usize);
+            // Copying too much and cutting it back takes no branch on the length.
+            match values[range.start..].first_chunk::<SHORT>() {
+                Some(padded) if range.len() <= SHORT => out.extend_from_slice(padded),
+                _ => out.extend_from_slice(&values[range]),
+            }
+            out.truncate(end as usize);
+        }
+    }
+
     fn truncate(&mut self, rows: usize) {
         self.numbers.truncate(rows);
         self.offsets.truncate(rows + 1);
@@ -195,7 +262,43 @@ impl Column {
     }
 }
 
-#[inline(never)]
-fn unpack_valid(mut bytes: &[u8]) -> ValueRef<'_> {
-    unpack(&mut bytes).expect("a batch is validated on arrival")
+/// `push_str`, but a short text is copied as overlapping pieces of a fixed size. That saves a call
+/// to `memcpy`, whose branches on the length are mostly mispredicted for words and keys.
+#[inline(always)]
+#[allow(unsafe_code)]
+fn push_text(column: &mut String, text: &str) {
+    let (source, length) = (text.as_bytes(), text.len());
+    if !(1..=16).contains(&length) {
+        return column.push_str(text);
+    }
+    // SAFETY: nothing is left in the vector but what it had, followed by all of `text`.
+    let bytes = unsafe { column.as_mut_vec() };
+    bytes.reserve(16);
+    let spare = &mut bytes.spare_capacity_mut()[..16];
+    let mut copy =
+        |at: usize, size| _ = spare[at..at + size].write_copy_of_slice(&source[at..at + size]);
+    if length >= 4 {
+        let step = length / 8 * 4;
+        [0, step, length - 4 - step, length - 4].into_iter().for_each(|at| copy(at, 4));
+    } else {
+        [0, length / 2, length - 1].into_iter().for_each(|at| copy(at, 1));
+    }
+    // SAFETY: the pieces cover the first `length` bytes of the spare capacity.
+    unsafe { bytes.set_len(bytes.len() + length) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_of_every_short_length_is_copied_whole() {
+        let (letters, mut column, mut expected) =
+            ("abcdefghijklmnopqrst", String::new(), String::new());
+        for length in 0..letters.len() {
+            push_text(&mut column, &letters[..length]);
+            expected.push_str(&letters[..length]);
+        }
+        assert_eq!(column, expected);
+    }
 }

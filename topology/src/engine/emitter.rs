@@ -1,4 +1,4 @@
-//! A task's way out: from a tuple to the outboxes of the tasks that get it.
+//! A task's way out: from a tuple to the outbox of its stream.
 
 use std::fmt::Display;
 use std::time::Instant;
@@ -7,11 +7,11 @@ use squall_protocol::units::format_size;
 
 use super::batch::TOO_DEEP;
 use super::outbox::Outbox;
-use super::router::{Router, index_of};
+use super::router::{Outlet, Route};
 use super::{Anchor, Channel, Credit, Marker, Root, Sample};
 use crate::plan::{ChannelId, Plan};
 use crate::value::MAX_DEPTH;
-use crate::{DEFAULT_STREAM, Error, Fatal, Grouping, TaskId, Tuple, Value};
+use crate::{DEFAULT_STREAM, Error, Fatal, TaskId, Tuple, Value};
 
 /// Something for `squall errors`.
 #[derive(Clone, Debug)]
@@ -86,13 +86,7 @@ struct OutStream {
     /// The shape that last passed the check.
     shape: Shape,
     direct: bool,
-    routes: Vec<Route>,
-}
-
-/// One bolt's subscription.
-struct Route {
-    router: Router,
-    outboxes: Vec<Outbox>,
+    outbox: Outbox,
 }
 
 pub struct Emitter {
@@ -106,7 +100,6 @@ pub struct Emitter {
     pub(super) observed: Vec<Observed>,
     watch: Watch,
     max_tuple_bytes: usize,
-    chosen: Vec<TaskId>,
 }
 
 impl Emitter {
@@ -117,33 +110,25 @@ impl Emitter {
         mut open: impl FnMut(ChannelId) -> Box<dyn Channel>,
     ) -> Self {
         let component = plan.component_index(task);
-        let undeclared = |name: &str| OutStream {
-            name: name.to_owned(),
-            fields: None,
-            shape: UNCHECKED,
-            direct: false,
-            routes: Vec::new(),
-        };
-        let mut streams = vec![undeclared(DEFAULT_STREAM)];
+        let mut streams = vec![OutStream::new(DEFAULT_STREAM, None, Vec::new())];
         for (index, declared) in plan.components[component].streams.iter().enumerate() {
-            let stream = match &*declared.name {
-                DEFAULT_STREAM => &mut streams[0],
-                name => streams.push_mut(undeclared(name)),
-            };
-            stream.fields = Some(declared.fields.clone());
-            for (bolt, input) in plan.readers(component, index) {
-                let width = declared.fields.len();
-                let outbox = |to| Outbox::new(to, open(ChannelId { from: task, to, input }), width);
-                let outboxes: Vec<_> = bolt.tasks.clone().map(outbox).collect();
-                let grouping = &bolt.inputs[input].grouping;
-                stream.direct = matches!(grouping, Grouping::Direct);
-                let router = Router::new(grouping, &declared.fields, &outboxes, task);
-                stream.routes.push(Route { router, outboxes });
+            let routes = plan.readers(component, index).map(|(bolt, input)| {
+                let outlets = bolt.tasks.clone().map(|to| {
+                    let channel = open(ChannelId { from: task, to, input });
+                    Outlet { task: to, channel, rows: Vec::new() }
+                });
+                Route::new(&bolt.inputs[input].grouping, &declared.fields, outlets.collect(), task)
+            });
+            let stream =
+                OutStream::new(&declared.name, Some(declared.fields.clone()), routes.collect());
+            match &*declared.name {
+                DEFAULT_STREAM => streams[0] = stream,
+                _ => streams.push(stream),
             }
         }
-        let (credits, faults, emitted, observed, watch, chosen) = Default::default();
+        let (credits, faults, emitted, observed, watch) = Default::default();
         let max_tuple_bytes = plan.settings.max_tuple_bytes;
-        Self { streams, credits, faults, now, emitted, observed, watch, max_tuple_bytes, chosen }
+        Self { streams, credits, faults, now, emitted, observed, watch, max_tuple_bytes }
     }
 
     pub fn set_now(&mut self, now: Instant) {
@@ -162,26 +147,23 @@ impl Emitter {
 
     /// Call after a flush, so that it follows every tuple.
     pub fn mark(&mut self, marker: Marker) {
-        self.outboxes().for_each(|outbox| outbox.channel.mark(marker));
+        self.routes()
+            .flat_map(|route| &mut route.outlets)
+            .for_each(|outlet| outlet.channel.mark(marker));
     }
 
     /// Call after a panic in user code.
     pub fn repair(&mut self) {
-        self.outboxes().for_each(Outbox::repair);
+        self.streams.iter_mut().for_each(|stream| stream.outbox.repair());
     }
 
     /// Steers shuffles by the backlogs as they are now.
     pub fn observe_load(&mut self) {
-        for Route { router, outboxes } in self.streams.iter_mut().flat_map(|each| &mut each.routes)
-        {
-            router.observe_load(outboxes);
-        }
+        self.routes().for_each(Route::observe_load);
     }
 
     pub(super) fn send_all(&mut self) {
-        for route in self.streams.iter_mut().flat_map(|stream| &mut stream.routes) {
-            route.outboxes.iter_mut().for_each(|outbox| outbox.send(&mut self.credits));
-        }
+        self.streams.iter_mut().for_each(|stream| stream.outbox.send(&mut self.credits));
     }
 
     #[inline(always)]
@@ -220,51 +202,27 @@ impl Emitter {
             return;
         }
         self.emitted += 1;
-        for place in 0..self.streams[index].routes.len() {
-            let Route { router, outboxes } = &mut self.streams[index].routes[place];
-            let Ok(picked) = router.pick(tuple, outboxes.len()) else {
-                self.emit_to_several(index, place, anchor, &mut to, tuple);
-                continue;
-            };
-            let outbox = &mut outboxes[picked];
-            if let Some(chosen) = &mut to.chosen {
-                chosen.push(outbox.task);
-            }
-            if let Err(bytes) = outbox.push(tuple, anchor, self.max_tuple_bytes, &mut self.credits)
-            {
-                return self.refuse_size(index, anchor, bytes, tuple);
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn emit_to_several(
-        &mut self,
-        index: usize,
-        place: usize,
-        anchor: Anchor,
-        to: &mut Target,
-        tuple: &impl Tuple,
-    ) {
-        let OutStream { fields, routes, .. } = &mut self.streams[index];
-        let Route { router: Router::Several(several), outboxes } = &mut routes[place] else {
+        let OutStream { outbox, fields, .. } = &mut self.streams[index];
+        if outbox.routes.is_empty() {
             return;
+        }
+        let row = match outbox.push(tuple, anchor, self.max_tuple_bytes) {
+            Ok(row) => row,
+            Err(bytes) => return self.refuse_size(index, anchor, bytes, tuple),
         };
-        let fields = fields.as_deref().unwrap_or_default();
-        several.choose(tuple, fields, outboxes, to.direct, &mut self.chosen);
-        for &task in &self.chosen {
-            let Some(picked) = index_of(task, outboxes) else {
+        for route in &mut outbox.routes {
+            if let Some(picked) = route.pick(tuple, row) {
+                to.chosen.iter_mut().for_each(|chosen| chosen.push(route.outlets[picked].task));
+                continue;
+            }
+            let row = outbox.batch.row(fields.as_deref().unwrap_or_default(), row as usize);
+            if let Err(task) = route.pick_otherwise(row, to.direct, to.chosen.as_deref_mut()) {
                 let cause = format!("a custom grouping chose task {task}, which is not the bolt's");
                 return self.refuse_tuple(index, anchor, cause, tuple);
-            };
-            let pushed =
-                outboxes[picked].push(tuple, anchor, self.max_tuple_bytes, &mut self.credits);
-            if let Err(bytes) = pushed {
-                return self.refuse_size(index, anchor, bytes, tuple);
             }
         }
-        if let Some(chosen) = &mut to.chosen {
-            chosen.extend(&self.chosen);
+        if outbox.is_full() {
+            outbox.send(&mut self.credits);
         }
     }
 
@@ -317,13 +275,18 @@ impl Emitter {
             .push(Fault { severity: Severity::Unsent, ..Fault::of_tuple(roots, cause, sample) });
     }
 
-    fn outboxes(&mut self) -> impl Iterator<Item = &mut Outbox> {
-        let routes = self.streams.iter_mut().flat_map(|stream| &mut stream.routes);
-        routes.flat_map(|route| &mut route.outboxes)
+    fn routes(&mut self) -> impl Iterator<Item = &mut Route> {
+        self.streams.iter_mut().flat_map(|stream| &mut stream.outbox.routes)
     }
 }
 
 impl OutStream {
+    fn new(name: &str, fields: Option<Vec<String>>, routes: Vec<Route>) -> Self {
+        let direct = routes.iter().any(Route::is_direct);
+        let outbox = Outbox::new(fields.as_ref().map_or(0, Vec::len), routes);
+        Self { name: name.to_owned(), fields, shape: UNCHECKED, direct, outbox }
+    }
+
     fn check_shape(&self, names: Option<&[&str]>, width: usize) -> Option<String> {
         let Some(fields) = &self.fields else { return Some(undeclared(&self.name)) };
         let emitted = match names {
@@ -337,8 +300,7 @@ impl OutStream {
 
     fn check_target(&self, direct: Option<TaskId>) -> Option<String> {
         let name = &self.name;
-        let reads =
-            |task| self.routes.iter().any(|route| index_of(task, &route.outboxes).is_some());
+        let reads = |task| self.outbox.routes.iter().any(|route| route.leads_to(task));
         match direct {
             None if self.direct => Some(format!("stream `{name}` is direct: name the task")),
             Some(task) if !self.direct || !reads(task) => {

@@ -74,6 +74,11 @@ impl Anchor {
     pub const NONE: Self = Self { first: 0, count: 0 };
 
     #[inline(always)]
+    pub fn bits(self) -> u64 {
+        u64::from(self.count) << 32 | u64::from(self.first)
+    }
+
+    #[inline(always)]
     pub fn range(self) -> std::ops::Range<usize> {
         self.first as usize..(self.first + self.count) as usize
     }

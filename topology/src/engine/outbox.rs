@@ -1,10 +1,14 @@
-//! The batch that is filling for one receiver.
+//! The tuples that a task has emitted on one stream and not yet sent.
+//!
+//! They fill one batch, and are dealt to their receivers all at once. Tight loops over a column
+//! cost far less than writing each tuple to a place that is known only once its key is hashed.
 
 use serde::{Deserialize, Serialize};
 
 use super::lineage::edges;
+use super::router::Route;
 use super::{Anchor, Batch, Credit, Span};
-use crate::{TaskId, Tuple};
+use crate::Tuple;
 
 /// Follows the tuples down a channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,77 +36,125 @@ pub trait Channel {
     fn is_local(&self) -> bool;
 }
 
+/// A batch that is dealt out may be this many times a channel's.
+const MAX_FAN_OUT: usize = 4;
+/// Buffers that one huge tuple has grown past this are not kept.
+const MAX_KEPT_BYTES: usize = 4 << 20;
+
 pub(super) struct Outbox {
-    pub task: TaskId,
-    pub channel: Box<dyn Channel>,
-    batch: Batch,
-    /// The row at which each anchor took over from the one before.
-    runs: Vec<(u32, Anchor)>,
-    anchor: Anchor,
+    pub batch: Batch,
+    pub routes: Vec<Route>,
+    /// Of each row.
+    anchors: Vec<Anchor>,
     /// Bytes to go until the batch is full.
     room: isize,
+    full_bytes: isize,
+    /// One receiver's share, on its way out.
+    parcel: Batch,
 }
 
 impl Outbox {
-    pub fn new(task: TaskId, channel: Box<dyn Channel>, width: usize) -> Self {
-        let (mut batch, room) = (Batch::default(), channel.batch_bytes() as isize);
+    pub fn new(width: usize, routes: Vec<Route>) -> Self {
+        let full = routes
+            .iter()
+            .map(|route| route.outlets[0].channel.batch_bytes() * route.fan_out().min(MAX_FAN_OUT));
+        let full_bytes = full.min().unwrap_or_default() as isize;
+        let (mut batch, parcel) = (Batch::default(), Batch::default());
         batch.reset(width);
-        Self { task, channel, batch, runs: Vec::new(), anchor: Anchor::NONE, room }
+        Self { batch, routes, anchors: Vec::new(), room: full_bytes, full_bytes, parcel }
     }
 
-    /// Adds a tuple, or returns its size if that is over `max_bytes`.
+    /// Adds a tuple and returns its row, or its size if that is over `max_bytes`.
     #[inline(always)]
     pub fn push(
         &mut self,
         tuple: &impl Tuple,
         anchor: Anchor,
         max_bytes: usize,
-        credits: &mut [Credit],
-    ) -> Result<(), usize> {
+    ) -> Result<u32, usize> {
         let row = self.batch.rows;
         let bytes = self.batch.push(tuple);
         if bytes > max_bytes {
             self.batch.truncate(row);
             return Err(bytes);
         }
-        if anchor != self.anchor {
-            self.anchor = anchor;
-            self.runs.push((row, anchor));
-            self.room -= (anchor.count as usize * size_of::<Span>()) as isize;
-        }
-        self.room -= bytes as isize;
-        if self.room <= 0 {
-            self.send(credits);
-        }
-        Ok(())
+        self.anchors.push(anchor);
+        // Rows in a run share their spans, so this is a guess.
+        self.room -= (bytes + anchor.count as usize * size_of::<Span>() / 2) as isize;
+        Ok(row)
+    }
+
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.room <= 0
     }
 
     /// Sends what there is, and adds its edges to the credits that it was anchored to.
     #[inline(never)]
     pub fn send(&mut self, credits: &mut [Credit]) {
-        let batch = &mut self.batch;
-        if batch.rows == 0 {
+        let Self { batch, routes, anchors, parcel, .. } = self;
+        let (width, rows, route_count) = (batch.width(), batch.rows, routes.len());
+        if rows == 0 {
             return;
         }
-        let seed = rand::random();
-        batch.seed = seed;
-        self.runs.push((batch.rows, Anchor::NONE));
-        for &[(start, anchor), (end, _)] in self.runs.array_windows() {
-            let xor = edges(seed, start, end);
-            for credit in &mut credits[anchor.range()] {
-                credit.xor ^= xor;
-                batch.spans.push(Span { root: credit.root, start, end });
+        for (place, route) in routes.iter_mut().enumerate() {
+            if route.takes_all() && place + 1 == route_count {
+                seal(batch, |row| anchors[row], credits);
+                route.outlets[0].channel.send(batch);
+                break;
+            }
+            route.deal(rows);
+            for outlet in route.outlets.iter_mut().filter(|outlet| !outlet.rows.is_empty()) {
+                parcel.gather(batch, &outlet.rows);
+                seal(parcel, |row| anchors[outlet.rows[row] as usize], credits);
+                outlet.channel.send(parcel);
+                outlet.rows.clear();
             }
         }
-        let width = batch.width();
-        self.channel.send(batch);
-        batch.reset(width);
-        self.runs.clear();
-        (self.anchor, self.room) = (Anchor::NONE, self.channel.batch_bytes() as isize);
+        for used in [batch, parcel].into_iter().filter(|used| used.capacity() > MAX_KEPT_BYTES) {
+            *used = Batch::default();
+        }
+        self.batch.reset(width);
+        self.anchors.clear();
+        self.room = self.full_bytes;
     }
 
     /// Removes what a panic in the middle of a tuple left behind.
     pub fn repair(&mut self) {
         self.batch.truncate(self.batch.rows);
     }
+}
+
+/// Gives a batch its seed, and spans for each run of rows with one anchor.
+fn seal(batch: &mut Batch, anchor_of: impl Fn(usize) -> Anchor, credits: &mut [Credit]) {
+    if credits.is_empty() {
+        return;
+    }
+    let (seed, rows) = (rand::random(), batch.rows as usize);
+    batch.seed = seed;
+    let mut start = 0;
+    let mut close_run = |end: usize| {
+        let (anchor, run) = (anchor_of(start), (start as u32, end as u32));
+        let xor = edges(seed, run.0, run.1);
+        for credit in &mut credits[anchor.range()] {
+            credit.xor ^= xor;
+            batch.spans.push(Span { root: credit.root, start: run.0, end: run.1 });
+        }
+        start = end;
+    };
+    // Runs are short and of random length, so their ends are first gathered without a branch.
+    let mut last = anchor_of(0);
+    for first in (0..rows).step_by(64) {
+        let mut changes = 0u64;
+        for row in first..rows.min(first + 64) {
+            let anchor = anchor_of(row);
+            changes |= u64::from(anchor.bits() != std::mem::replace(&mut last, anchor).bits())
+                << (row - first);
+        }
+        while changes != 0 {
+            close_run(first + changes.trailing_zeros() as usize);
+            changes &= changes - 1;
+        }
+    }
+    close_run(rows);
 }
