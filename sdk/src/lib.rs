@@ -39,6 +39,7 @@ pub use entry::{describe, run};
 pub use hashbrown::HashMap;
 pub use squall_connectors as connectors;
 pub use squall_executor::testing;
+pub use squall_multilang as multilang;
 pub use squall_topology::*;
 
 /// What most topologies need.

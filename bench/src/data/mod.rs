@@ -1,6 +1,6 @@
 //! The workloads of the data plane, each under `squall run` with default settings.
 
-mod corpus;
+pub mod corpus;
 mod tuples;
 mod word_count;
 
