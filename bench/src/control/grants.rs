@@ -52,7 +52,8 @@ fn simulated(stage: &Stage, measure: impl AsyncFnOnce(&Ours) -> Result<Sample>) 
 }
 
 async fn one_job_of_ours(ours: &Ours) -> Result<Sample> {
-    let mut simulation = Simulation::join(ours, 1, PLACEMENTS + 2).await?;
+    // With room for the warm-up, and for both masters.
+    let mut simulation = Simulation::join(ours, 1, PLACEMENTS + 3).await?;
     run(&mut ours.submit("warm-up", 1)?)?;
     let _warm_up = simulation.start_masters(1).await?;
     pause(300);
