@@ -81,7 +81,14 @@ impl<M: Master> Rig<M> {
     fn allocation(&self, preemptions: Vec<Preemption>) -> Event {
         let grant = |(&slot, &id)| Grant { id, slot, node: NODE, agent: "agent".into() };
         let grants = self.cluster.grants.iter().map(grant).collect();
-        Event::Allocation(Allocation { goal: self.goal, grants, preemptions })
+        Event::Allocation(Allocation {
+            goal: self.goal,
+            grants,
+            preemptions,
+            successor: None,
+            on_trial: false,
+            managers: Vec::new(),
+        })
     }
 
     pub fn allocate(&mut self, preemptions: Vec<Preemption>) {
@@ -96,6 +103,7 @@ impl<M: Master> Rig<M> {
             containers,
             within,
             reason: "preempted".into(),
+            draining: false,
         }]);
     }
 
@@ -148,6 +156,7 @@ impl<M: Master> Rig<M> {
             Action::Update(MasterUpdate::Want { ask, give_up }) => {
                 return self.grant(ask, &give_up);
             }
+            Action::Update(MasterUpdate::HandOver { .. }) => {}
             Action::Update(MasterUpdate::Report(report)) => self.reports.push(report),
             Action::Update(MasterUpdate::Finish { succeeded, reason, report }) => {
                 self.outcome = Some(if succeeded { Ok(()) } else { Err(reason) });
@@ -188,10 +197,18 @@ impl<M: Master> Rig<M> {
         let (&slot, _) = self.cluster.grants.iter().find(|(_, id)| **id == grant)?;
         let state = match order {
             Order::Launch { launch, .. } => {
-                let Launch { epoch, role, restarts, .. } = launch;
+                let Launch { epoch, revision, role, restarts, .. } = launch;
                 let state = ContainerState::Starting;
-                let report =
-                    ContainerReport { grant, job: JobId(1), slot, role, epoch, restarts, state };
+                let report = ContainerReport {
+                    grant,
+                    job: JobId(1),
+                    slot,
+                    role,
+                    epoch,
+                    revision,
+                    restarts,
+                    state,
+                };
                 let last = self.cluster.containers.insert(slot, report);
                 assert!(last.is_none_or(
                     |it| it.epoch < epoch && matches!(it.state, ContainerState::Exited(_))

@@ -11,6 +11,11 @@ use crate::job::{LogChunk, LogQuery};
 use crate::{Address, Epoch, GrantId, JobId, Name, Resources};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a node's singletons may run, from the moment at which it asked for its lease.
+pub const LEASE: Duration = Duration::from_secs(5);
+
+/// The time since an agent's host booted, suspensions included. Only that host reads into it.
+pub type Uptime = Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeSpec {
@@ -35,7 +40,7 @@ pub enum AgentUpdate {
 }
 
 /// From the manager to an agent.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GrantChange {
     /// The log index. An agent ignores a set older than the one it has.
     pub version: u64,
@@ -45,6 +50,10 @@ pub struct GrantChange {
     pub granted: Vec<NodeGrant>,
     /// With the reason, in words.
     pub ended: Vec<(GrantId, String)>,
+    /// All of the node's ended grants whose singletons the manager does not yet know to be gone.
+    pub lingering: Vec<GrantId>,
+    /// Renews the lease that was asked for at that time.
+    pub lease: Option<Uptime>,
     /// The current managers.
     pub managers: Vec<Address>,
 }

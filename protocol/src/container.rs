@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::access::Credentials;
+use crate::job::Layout;
 use crate::{Address, BlobHash, Epoch, GrantId, JobId, Name, Resources, TenantName};
 
 /// Set for masters and workers: the path of a file that holds a postcard [`Context`].
@@ -62,6 +63,9 @@ pub enum ContainerRole {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {
     pub epoch: Epoch,
+    /// Of the master that launches it. The agent holds the launch until its grant has this
+    /// revision, and refuses it once the grant has a later one.
+    pub revision: u32,
     pub role: ContainerRole,
     /// How often this slot has been started before.
     pub restarts: u32,
@@ -78,7 +82,13 @@ pub struct NodeGrant {
     /// The master's slot number. A master's own grant has 0.
     pub slot: u32,
     pub resources: Resources,
+    pub revision: u32,
     pub artifacts: Artifacts,
+    pub layout: Layout,
+    /// The revision that waits to take over, and what the agent is to fetch for it.
+    pub successor: Option<(u32, Artifacts)>,
+    /// Its process may run only while the node holds a lease. Never set on a master's grant.
+    pub leased: bool,
     pub volumes: BTreeSet<Name>,
     /// The grant of the job's master, if it has one. Only its holder may launch or stop here.
     pub master_grant: Option<GrantId>,
@@ -124,6 +134,7 @@ pub struct ContainerReport {
     pub slot: u32,
     pub role: ContainerRole,
     pub epoch: Epoch,
+    pub revision: u32,
     pub restarts: u32,
     pub state: ContainerState,
 }
@@ -140,6 +151,7 @@ pub struct Context {
     pub slot: u32,
     pub resources: Resources,
     pub launch: Launch,
+    pub layout: Layout,
     pub managers: Vec<Address>,
     pub credentials: Credentials,
 }

@@ -18,6 +18,9 @@ pub struct Description {
     pub name: Name,
     pub priority: i32,
     pub smallest_unit: Unit,
+    pub singleton: bool,
+    /// The managed state that the build declares. Only masters read into it.
+    pub outline: BTreeMap<String, String>,
     /// Secrets to put in the environment of its processes, by variable.
     pub secrets: BTreeMap<String, Name>,
 }
@@ -36,9 +39,36 @@ pub struct JobSpec {
     pub artifacts: Artifacts,
     pub master: Process,
     pub master_resources: Resources,
+    /// As the job declares it. See [`Self::unit`].
     pub smallest_unit: Unit,
+    pub layout: Layout,
+    /// Its workers and tasks run only while their node holds a lease, and are replaced only once
+    /// they are known to be gone.
+    pub singleton: bool,
+    /// The managed state that the build declares. Only masters read into it.
+    pub outline: BTreeMap<String, String>,
     /// The only secrets that the job's containers can get.
     pub secrets: BTreeSet<Name>,
+}
+
+impl JobSpec {
+    /// The smallest unit, under the layout.
+    pub fn unit(&self) -> Unit {
+        let count = self.layout.workers.unwrap_or(self.smallest_unit.count);
+        Unit { count, ..self.smallest_unit.clone() }
+    }
+}
+
+/// The revision of a job as submitted. Each update, rebalance and rollback makes a higher one.
+pub const FIRST_REVISION: u32 = 1;
+
+/// What `rebalance` has overridden.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// For a command job, its count.
+    pub workers: Option<u32>,
+    /// By component. An update may leave names here that the job no longer has.
+    pub parallelism: BTreeMap<String, u32>,
 }
 
 /// The least that a job needs, beside its master, in order to make progress.

@@ -1,13 +1,13 @@
 //! Between a job's master and the manager.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::call::service;
-use crate::job::JobReport;
-use crate::{Address, GrantId, NodeId, Resources};
+use crate::job::{JobReport, Layout, Unit};
+use crate::{Address, BlobHash, GrantId, NodeId, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Placement {
@@ -43,6 +43,12 @@ pub enum MasterUpdate {
         reason: String,
         report: JobReport,
     },
+    /// Answers a [`Successor`]: the job has paused, drained and written its record, or the change
+    /// is declined for that reason. Repeat it on each new session.
+    HandOver {
+        revision: u32,
+        outcome: Result<(), String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +66,25 @@ pub struct Preemption {
     pub containers: u32,
     pub within: Duration,
     pub reason: String,
+    /// The node is being emptied, so this counts all of the job's containers there. The master may
+    /// first ask for other slots, and then release these by leaving them out.
+    pub draining: bool,
+}
+
+/// A revision that waits for the present master to hand over. If the job is killed meanwhile, or
+/// the revision's artifacts cannot be fetched, it is withdrawn.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Successor {
+    pub revision: u32,
+    pub layout: Layout,
+    /// Its smallest unit, under its layout.
+    pub unit: Unit,
+    /// The managed state that the build declares. Only masters read into it.
+    pub outline: BTreeMap<String, String>,
+    /// Whether only the layout differs.
+    pub same_build: bool,
+    /// Whether the nodes of the master and of this allocation's grants all have its artifacts.
+    pub fetched: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +104,11 @@ pub struct Allocation {
     /// Without the master's own.
     pub grants: Vec<Grant>,
     pub preemptions: Vec<Preemption>,
+    pub successor: Option<Successor>,
+    /// Whether this revision would be rolled back if it failed.
+    pub on_trial: bool,
+    /// The current managers.
+    pub managers: Vec<Address>,
 }
 
 /// A job's small replicated record, for what its master must not forget.
@@ -86,6 +116,12 @@ pub struct Allocation {
 pub struct Record {
     pub version: u64,
     pub bytes: Vec<u8>,
+    /// Above zero, the record outlives the job. A higher one deletes the blobs that it leaves out.
+    pub checkpoint: u64,
+    /// Those that the job's containers uploaded, and the checkpoint needs.
+    pub blobs: BTreeSet<BlobHash>,
+    /// For `state list`.
+    pub state_bytes: u64,
 }
 
 /// Streams samples of a component's output, as JSON objects, until the caller leaves.

@@ -36,6 +36,8 @@ pub fn describe(plan: &Plan) -> Description {
             count: settings.workers,
             placement: settings.placement.clone(),
         },
+        singleton: false,
+        outline: Default::default(),
         secrets: settings.secrets.clone(),
     }
 }

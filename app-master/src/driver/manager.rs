@@ -25,6 +25,7 @@ pub struct Latest {
     pub want: Option<Arc<MasterUpdate>>,
     pub report: Option<Arc<MasterUpdate>>,
     pub finish: Option<Arc<MasterUpdate>>,
+    pub hand_over: Option<Arc<MasterUpdate>>,
 }
 
 fn is_worth_retrying(error: &Error) -> bool {
@@ -56,7 +57,7 @@ pub async fn write_records(
         records.changed().await.expect("the driver outlives its tasks");
         let bytes = records.borrow_and_update().clone();
         version = loop {
-            let record = Record { version, bytes: bytes.clone() };
+            let record = Record { version, bytes: bytes.clone(), ..Record::default() };
             match insist(client, WriteRecord { attempt, record }).await {
                 // Only this attempt can write, so a try whose answer was lost has applied.
                 Err(Error::Refused(Refusal::Conflict(_))) => {
@@ -101,16 +102,13 @@ async fn run_session(
     let listen = async {
         loop {
             let allocation = replies.expect().await?;
+            client.set_managers(allocation.managers.clone());
             events.send((None, Event::Allocation(allocation))).await.ok();
         }
     };
     // When sending fails, it is the replies that say why.
     let rest = async {
-        let _ = tokio::join!(
-            send_updates(sender, latest),
-            taps.serve(&connection),
-            client.refresh_managers(),
-        );
+        let _ = tokio::join!(send_updates(sender, latest), taps.serve(&connection),);
         std::future::pending().await
     };
     tokio::select! {
@@ -123,10 +121,10 @@ async fn send_updates(
     mut sender: Sender,
     latest: &mut watch::Receiver<Latest>,
 ) -> Result<Infallible> {
-    let mut sent: [Option<Arc<MasterUpdate>>; 3] = Default::default();
+    let mut sent: [Option<Arc<MasterUpdate>>; 4] = Default::default();
     loop {
-        let Latest { want, report, finish } = latest.borrow_and_update().clone();
-        for (update, sent) in [want, report, finish].into_iter().zip(&mut sent) {
+        let Latest { want, report, finish, hand_over } = latest.borrow_and_update().clone();
+        for (update, sent) in [want, report, finish, hand_over].into_iter().zip(&mut sent) {
             let is_new = |update: &Arc<_>| !sent.as_ref().is_some_and(|it| Arc::ptr_eq(it, update));
             if let Some(update) = update.filter(is_new) {
                 sender.send(&*update).await?;

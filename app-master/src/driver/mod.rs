@@ -97,6 +97,7 @@ impl Driver<'_> {
                     MasterUpdate::Want { .. } => &mut latest.want,
                     MasterUpdate::Report(_) => &mut latest.report,
                     MasterUpdate::Finish { .. } => &mut latest.finish,
+                    MasterUpdate::HandOver { .. } => &mut latest.hand_over,
                 };
                 *place = Some(update.into());
             }),

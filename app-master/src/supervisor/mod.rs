@@ -13,6 +13,7 @@ use squall_protocol::agent::Order;
 use squall_protocol::container::{
     ContainerReport, ContainerRole, ContainerState, Exit, ExitKind, Launch, Process,
 };
+use squall_protocol::job::FIRST_REVISION;
 use squall_protocol::master::{Allocation, Goal, Preemption};
 use squall_protocol::{Address, Epoch, GrantId, NodeId};
 
@@ -269,8 +270,13 @@ impl Supervisor {
             }
             self.epoch.launch += 1;
             let restarts = container.launches;
-            let launch =
-                Launch { epoch: self.epoch, role, restarts, process: process(slot, restarts) };
+            let launch = Launch {
+                epoch: self.epoch,
+                revision: FIRST_REVISION,
+                role,
+                restarts,
+                process: process(slot, restarts),
+            };
             actions.push(Action::Order(node, Order::Launch { grant: container.grant.id, launch }));
             container.stage = Stage::Starting;
             container.epoch = Some(self.epoch);

@@ -113,6 +113,9 @@ impl Simulation {
             },
             master_resources: CONTAINER,
             smallest_unit: Unit { each: CONTAINER, count: 1, placement: Default::default() },
+            layout: Default::default(),
+            singleton: false,
+            outline: Default::default(),
             secrets: BTreeSet::new(),
         };
         let submit = async |number| {

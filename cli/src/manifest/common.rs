@@ -13,12 +13,22 @@ use super::reader::{Item, Section, all};
 use super::text::Text;
 
 const FORMAT_VERSION: u32 = 1;
-pub const KEYS: &[&str] =
-    &["version", "name", "kind", "priority", "resources", "placement", "env", "python"];
+pub const KEYS: &[&str] = &[
+    "version",
+    "name",
+    "kind",
+    "priority",
+    "singleton",
+    "resources",
+    "placement",
+    "env",
+    "python",
+];
 
 pub struct Common {
     pub name: Name,
     pub priority: i32,
+    pub singleton: bool,
     /// Of each container.
     pub resources: Resources,
     pub placement: Placement,
@@ -41,6 +51,7 @@ pub fn check_version(root: Item) -> Option<()> {
 pub fn read(root: &Section, name: Option<&Name>, folder: Option<&Path>) -> Option<Common> {
     let name = name.cloned().or_else(|| root.require("name")?.parse(str::parse));
     let priority = root.get("priority").and_then(|item| item.integer(i32::MIN..=i32::MAX));
+    let singleton = root.get("singleton").and_then(Item::flag);
     let resources = root.get("resources").and_then(resources);
     let placement = root.get("placement").and_then(placement);
     let env = root.get("env").and_then(|env| all(env.entries()?, variable));
@@ -48,6 +59,7 @@ pub fn read(root: &Section, name: Option<&Name>, folder: Option<&Path>) -> Optio
     Some(Common {
         name: name?,
         priority: priority.unwrap_or_default(),
+        singleton: singleton.unwrap_or(false),
         resources: resources.unwrap_or(Resources::DEFAULT_CONTAINER),
         placement: placement.unwrap_or_default(),
         env: env.into_iter().flatten().collect(),

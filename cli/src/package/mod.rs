@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use squall_protocol::container::{Artifacts, EnvValue, Executable, Process};
-use squall_protocol::job::{Description, JobSpec};
+use squall_protocol::job::{Description, JobSpec, Layout};
 use squall_protocol::{Name, Resources};
 
 pub use self::blob::Blob;
@@ -96,6 +96,9 @@ fn assemble(
             master,
             master_resources: Resources::MASTER,
             smallest_unit: description.smallest_unit,
+            layout: Layout::default(),
+            singleton: description.singleton,
+            outline: description.outline,
             secrets,
         },
         platform: executable::this_platform(),

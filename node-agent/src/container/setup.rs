@@ -161,6 +161,7 @@ impl Setup<'_> {
             slot: grant.slot,
             resources: grant.resources,
             launch: launch.clone(),
+            layout: grant.layout.clone(),
             managers: host.client.managers(),
             credentials: supplies.provided.credentials.clone().context("it has no certificate")?,
         };

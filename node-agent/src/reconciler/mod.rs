@@ -317,8 +317,17 @@ impl Reconciler {
 
 /// The first report of a launch.
 pub fn starting(grant: GrantId, job: JobId, slot: u32, launch: &Launch) -> ContainerReport {
-    let Launch { epoch, role, restarts, .. } = *launch;
-    ContainerReport { grant, job, slot, role, epoch, restarts, state: ContainerState::Starting }
+    let Launch { epoch, revision, role, restarts, .. } = *launch;
+    ContainerReport {
+        grant,
+        job,
+        slot,
+        role,
+        epoch,
+        revision,
+        restarts,
+        state: ContainerState::Starting,
+    }
 }
 
 fn stopped(reason: &str) -> Exit {

@@ -18,6 +18,10 @@ fn grant(id: u64) -> NodeGrant {
         slot: id as u32,
         resources: ONE,
         artifacts: Artifacts { program: BlobHash([0; 32]), files: None },
+        revision: 1,
+        layout: Default::default(),
+        successor: None,
+        leased: false,
         volumes: BTreeSet::new(),
         master_grant: Some(MASTER.grant),
         master: None,
@@ -31,11 +35,17 @@ fn launch(attempt: u32, launch: u64) -> Launch {
         env: BTreeMap::new(),
         definition: Vec::new(),
     };
-    Launch { epoch: Epoch { attempt, launch }, role: ContainerRole::Task, restarts: 0, process }
+    Launch {
+        epoch: Epoch { attempt, launch },
+        revision: 1,
+        role: ContainerRole::Task,
+        restarts: 0,
+        process,
+    }
 }
 
 fn whole_set(version: u64, granted: Vec<NodeGrant>) -> GrantChange {
-    GrantChange { version, complete: true, granted, ended: Vec::new(), managers: Vec::new() }
+    GrantChange { version, complete: true, granted, ..GrantChange::default() }
 }
 
 fn crashed() -> Exit {

@@ -246,11 +246,13 @@ impl Leader {
                 let end = if succeeded { JobState::Succeeded } else { JobState::Failed };
                 self.end_job(state, id, end, reason);
             }
+            MasterUpdate::HandOver { .. } => {}
         }
         self.wake(Topic::Status(id));
         Ok(())
     }
 
+    /// It lists no managers, since only Raft knows them.
     pub fn allocation(
         &self,
         state: &State,
@@ -270,6 +272,9 @@ impl Leader {
             },
             grants: grants.collect(),
             preemptions: self.scheduler.preemptions(master.job, now.instant),
+            successor: None,
+            on_trial: false,
+            managers: Vec::new(),
         })
     }
 }

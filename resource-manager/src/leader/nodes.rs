@@ -191,8 +191,7 @@ impl Leader {
             return Ok(None);
         }
         let complete = session.managers.replace(managers.clone()).is_none();
-        let mut change =
-            GrantChange { version, complete, granted: Vec::new(), ended: Vec::new(), managers };
+        let mut change = GrantChange { version, complete, managers, ..GrantChange::default() };
         let mut bytes = 0;
         if complete {
             session.untold.clear();

@@ -95,6 +95,7 @@ impl Bench {
             slot: 0,
             role: ContainerRole::Master,
             epoch: Epoch { attempt, launch: 0 },
+            revision: 1,
             restarts: 0,
             state: ContainerState::Exited(Exit { kind, reason: "no such file".to_owned() }),
         }]));

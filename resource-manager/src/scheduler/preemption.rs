@@ -37,6 +37,7 @@ impl Scheduler {
                 containers: 0,
                 within: warning.deadline.saturating_duration_since(now),
                 reason: warning.reason.to_string(),
+                draining: false,
             });
             preemption.containers += 1;
         }

@@ -89,6 +89,7 @@ pub fn check_update(update: &MasterUpdate) -> Result<(), Refusal> {
             if ask.slots.is_empty() { Ok(()) } else { container(ask.each) }
         }
         MasterUpdate::Report(report) => encoded("the report", report, MAX_REPORT_BYTES),
+        MasterUpdate::HandOver { outcome, .. } => encoded("the reason", outcome, MAX_REPORT_BYTES),
         MasterUpdate::Finish { reason, report, .. } => {
             size("the reason", reason.len(), MAX_REPORT_BYTES)?;
             encoded("the report", report, MAX_REPORT_BYTES)

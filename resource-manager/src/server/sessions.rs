@@ -81,6 +81,7 @@ struct Backlog {
     want: Option<MasterUpdate>,
     report: Option<MasterUpdate>,
     finish: Option<MasterUpdate>,
+    hand_over: Option<MasterUpdate>,
 }
 
 impl Backlog {
@@ -97,16 +98,22 @@ impl Backlog {
             }
             MasterUpdate::Report(_) => &mut self.report,
             MasterUpdate::Finish { .. } => &mut self.finish,
+            MasterUpdate::HandOver { .. } => &mut self.hand_over,
         };
         *place = Some(update);
     }
 
     fn is_empty(&self) -> bool {
-        self.want.is_none() && self.report.is_none() && self.finish.is_none()
+        self.want.is_none()
+            && self.report.is_none()
+            && self.finish.is_none()
+            && self.hand_over.is_none()
     }
 
     fn take(&mut self) -> impl Iterator<Item = MasterUpdate> + use<> {
-        [self.want.take(), self.report.take(), self.finish.take()].into_iter().flatten()
+        [self.want.take(), self.report.take(), self.finish.take(), self.hand_over.take()]
+            .into_iter()
+            .flatten()
     }
 }
 
@@ -195,9 +202,10 @@ impl Exchange<'_> {
         let tell = async {
             let (mut pace, mut sent) = (Pace::new(), None);
             loop {
-                let allocation = pace.work(|| {
+                let mut allocation = pace.work(|| {
                     replica.lead(|leader, state, now| leader.allocation(state, master, now))
                 })?;
+                allocation.managers = replica.read().managers();
                 if sent.as_ref() != Some(&allocation) {
                     self.sender.reply::<RunJob>(&allocation).await?;
                     sent = Some(allocation);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use squall_protocol::container::{
     ContainerRole, ContainerState, Exit, ExitKind, Launch, NodeGrant,
 };
-use squall_protocol::job::ContainerStatus;
+use squall_protocol::job::{ContainerStatus, FIRST_REVISION};
 use squall_protocol::{Epoch, GrantId, JobId, NodeId, Resources};
 
 use super::tenants::lineage;
@@ -196,11 +196,16 @@ impl State {
             tenant: job.tenant.clone(),
             slot: grant.slot.unwrap_or(0),
             resources: grant.resources,
+            revision: FIRST_REVISION,
             artifacts: job.spec.artifacts.clone(),
+            layout: job.spec.layout.clone(),
+            successor: None,
+            leased: false,
             volumes: &self.tenants[&job.tenant].quota.volumes & offered,
             master_grant: job.master_grant(),
             master: grant.slot.is_none().then(|| Launch {
                 epoch: Epoch { attempt: job.attempt, launch: 0 },
+                revision: FIRST_REVISION,
                 role: ContainerRole::Master,
                 restarts: job.attempt - 1,
                 process: job.spec.master.clone(),

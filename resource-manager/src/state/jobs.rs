@@ -221,7 +221,7 @@ impl State {
                 record.version
             )));
         }
-        self.job_mut(id).record = Record { version: version + 1, bytes: record.bytes };
+        self.job_mut(id).record = Record { version: version + 1, ..record };
         Ok(version + 1)
     }
 

@@ -59,7 +59,7 @@ async fn a_master_that_dies_is_replaced_in_place_and_fenced_while_its_workers_st
     submit(&user, "j").await;
     let mut master = agent.run_master("j").await;
     let workers = master.workers(2).await.grants;
-    let record = |version| Record { version, bytes: b"phase one".to_vec() };
+    let record = |version| Record { version, bytes: b"phase one".to_vec(), ..Record::default() };
     let write = |attempt, version| WriteRecord { attempt, record: record(version) };
     assert_eq!(master.client.call(write(1, 0)).await.unwrap(), 1);
     assert!(matches!(refusal(master.client.call(write(1, 0)).await), Refusal::Conflict(_)));

@@ -92,8 +92,8 @@ async fn what_a_master_sends_is_bounded_and_its_job_is_unharmed() {
     let report = JobReport { note: "x".repeat(MAX_REPORT_BYTES), ..JobReport::default() };
     master.send(MasterUpdate::Report(report)).await;
     assert_says(master.refusal().await, &["report", "256KiB"]);
-    let record = Record { version: 0, bytes: vec![0; MAX_RECORD_BYTES + 1] };
-    assert_says(refusal(master.client.call(WriteRecord { attempt: 1, record }).await), &["256KiB"]);
+    let record = Record { version: 0, bytes: vec![0; MAX_RECORD_BYTES + 1], ..Record::default() };
+    assert_says(refusal(master.client.call(WriteRecord { attempt: 1, record }).await), &["1MiB"]);
 
     reopen(&mut master).await;
     assert_eq!(master.allocation(|_| true).await.grants, workers);

@@ -97,7 +97,13 @@ fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
         row(Provision { grant: target.id, public_key: None }, &[Host]),
         row(RunJob { attempt: 1 }, MASTERS),
         row(ReadRecord, MASTERS),
-        row(WriteRecord { attempt: 1, record: Record { version: 9, bytes: vec![] } }, MASTERS),
+        row(
+            WriteRecord {
+                attempt: 1,
+                record: Record { version: 9, bytes: vec![], ..Record::default() },
+            },
+            MASTERS,
+        ),
         row(Peer, &[Manager]),
     ]
 }
@@ -190,7 +196,7 @@ async fn a_masters_credentials_reach_only_its_own_job() {
     let (mut victim, mut meddler) =
         (agent.run_master("victim").await, agent.run_master("meddler").await);
     let held = victim.workers(1).await.grants;
-    let record = Record { version: 0, bytes: b"private".to_vec() };
+    let record = Record { version: 0, bytes: b"private".to_vec(), ..Record::default() };
     victim.client.call(WriteRecord { attempt: 1, record }).await.unwrap();
 
     assert_eq!(meddler.client.call(ReadRecord).await.unwrap(), Record::default());

@@ -230,6 +230,9 @@ pub fn spec(program: BlobHash) -> JobSpec {
         },
         master_resources: Resources::MASTER,
         smallest_unit: Unit { each: WORKER, count: 1, placement: Default::default() },
+        layout: Default::default(),
+        singleton: false,
+        outline: Default::default(),
         secrets: Default::default(),
     }
 }
@@ -335,6 +338,7 @@ impl Agent {
             slot: grant.slot,
             role: grant.master.as_ref().map_or(ContainerRole::Worker, |launch| launch.role),
             epoch: grant.master.as_ref().map(|launch| launch.epoch).unwrap_or_default(),
+            revision: grant.revision,
             restarts: 0,
             state,
         };

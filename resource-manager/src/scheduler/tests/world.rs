@@ -80,6 +80,9 @@ impl Wish {
             },
             master_resources: self.master,
             smallest_unit: Unit { each: self.each, count, placement: self.placement.clone() },
+            layout: Default::default(),
+            singleton: false,
+            outline: Default::default(),
             secrets: BTreeSet::new(),
         }
     }

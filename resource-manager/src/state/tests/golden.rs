@@ -1,5 +1,5 @@
 //! The files in `golden/` are what format 1 looks like on disk. If a change here fails them,
-//! raise the format's version, and keep reading the old one.
+//! raise the format's version, and keep reading the old one. `SQUALL_WRITE_GOLDEN=1` writes them.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -25,6 +25,9 @@ use crate::state::{Ending, FIRST_ADMIN, Observed};
 
 fn assert_golden<T: Serialize + DeserializeOwned + PartialEq + Debug>(name: &str, value: &T) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("golden").join(name);
+    if std::env::var_os("SQUALL_WRITE_GOLDEN").is_some() {
+        std::fs::write(&path, encode(value)).unwrap();
+    }
     let golden = std::fs::read(path).unwrap();
     assert_eq!(decode::<T>(&golden).unwrap(), *value);
     assert_eq!(encode(value), golden);
@@ -80,7 +83,11 @@ fn commands() -> Vec<Command> {
         Command::Place(vec![place(job, true, 1), place(job, false, 2), place(ended, false, 3)]),
         Command::SetReady { job, ready: true },
         Command::SetActive { job, active: false },
-        Command::WriteRecord { job, attempt: 1, record: Record { version: 0, bytes: vec![5] } },
+        Command::WriteRecord {
+            job,
+            attempt: 1,
+            record: Record { version: 0, bytes: vec![5], ..Record::default() },
+        },
         Command::RestartMaster { job, attempt: 1, cause: "crashed".to_owned() },
         Command::EndGrants(vec![Ending {
             grant: GrantId(2),

@@ -56,6 +56,9 @@ pub fn submit(tenant: TenantName, name: &str, program: BlobHash) -> Command {
         master: Process { executable: Executable::Program, args, env, definition },
         master_resources: Resources::MASTER,
         smallest_unit: Unit { each: WORKER, count: 1, placement: Default::default() },
+        layout: Default::default(),
+        singleton: false,
+        outline: Default::default(),
         secrets: Default::default(),
     };
     let (name, platform) = (name.parse().unwrap(), PLATFORM.to_owned());
