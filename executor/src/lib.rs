@@ -17,4 +17,6 @@ mod watchdog;
 mod worker;
 
 pub use errors::error_kind;
+#[doc(hidden)]
+pub use link::frame as link_frame;
 pub use worker::run_worker;

@@ -21,9 +21,11 @@
 mod backlog;
 mod bolt;
 mod child;
-mod frames;
+#[doc(hidden)]
+pub mod frames;
 mod handshake;
-mod message;
+#[doc(hidden)]
+pub mod message;
 mod shell;
 mod spout;
 mod supervisor;

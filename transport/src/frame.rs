@@ -76,9 +76,7 @@ impl Sender {
 #[derive(Debug)]
 pub struct Receiver {
     stream: RecvStream,
-    limit: usize,
-    /// What has arrived of the next frame, header included.
-    partial: Vec<u8>,
+    next: PartialFrame,
 }
 
 impl Receiver {
@@ -87,23 +85,19 @@ impl Receiver {
     }
 
     pub fn with_limit(stream: RecvStream, limit: usize) -> Self {
-        Self { stream, limit, partial: Vec::new() }
+        Self { stream, next: PartialFrame::new(limit) }
     }
 
     /// The next frame, or `None` if the stream ended between frames. Cancel-safe.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         loop {
-            let length = self.partial.first_chunk().map_or(0, |&h| u32::from_le_bytes(h) as usize);
-            if length > self.limit {
-                return Err(oversized(length, self.limit));
-            }
-            let missing = HEADER_BYTES + length - self.partial.len();
+            let missing = self.next.missing()?;
             if missing == 0 {
-                return decode(&std::mem::take(&mut self.partial)[HEADER_BYTES..]).map(Some);
+                return self.next.take().map(Some);
             }
             match self.stream.read_chunk(missing, true).await? {
-                Some(chunk) => self.partial.extend_from_slice(&chunk.bytes),
-                None if self.partial.is_empty() => return Ok(None),
+                Some(chunk) => self.next.extend(&chunk.bytes),
+                None if self.next.bytes.is_empty() => return Ok(None),
                 None => return Err(Error::Lost("the stream ended inside a frame".into())),
             }
         }
@@ -124,10 +118,37 @@ impl Receiver {
     }
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    match postcard::take_from_bytes(bytes) {
-        Ok((message, [])) => Ok(message),
-        Ok(_) => Err(Error::Frame("a frame is garbled: bytes follow its message".into())),
-        Err(error) => Err(Error::Frame(format!("a frame is garbled: {error}"))),
+/// What has arrived of one frame, header included. No I/O.
+#[derive(Debug)]
+pub struct PartialFrame {
+    limit: usize,
+    bytes: Vec<u8>,
+}
+
+impl PartialFrame {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, bytes: Vec::new() }
+    }
+
+    /// The most that may be added next. Zero once the frame is whole.
+    pub fn missing(&self) -> Result<usize> {
+        let length = self.bytes.first_chunk().map_or(0, |&h| u32::from_le_bytes(h) as usize);
+        if length > self.limit {
+            return Err(oversized(length, self.limit));
+        }
+        Ok(HEADER_BYTES + length - self.bytes.len())
+    }
+
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Decodes a whole frame, and starts on the next.
+    pub fn take<T: DeserializeOwned>(&mut self) -> Result<T> {
+        match postcard::take_from_bytes(&std::mem::take(&mut self.bytes)[HEADER_BYTES..]) {
+            Ok((message, [])) => Ok(message),
+            Ok(_) => Err(Error::Frame("a frame is garbled: bytes follow its message".into())),
+            Err(error) => Err(Error::Frame(format!("a frame is garbled: {error}"))),
+        }
     }
 }

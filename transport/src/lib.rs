@@ -35,7 +35,7 @@ pub use authority::{Authority, Certificate, Key};
 pub use connection::{Connection, Incoming, Replies, new_request_id};
 pub use endpoint::{Admit, Endpoint, bind};
 pub use error::{Error, Result};
-pub use frame::{Receiver, Sender};
+pub use frame::{PartialFrame, Receiver, Sender};
 pub use profile::Profile;
 pub use quinn::{self, RecvStream, SendStream};
 pub use token::{decode_token, encode_token};

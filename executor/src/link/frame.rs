@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use squall_topology::TaskId;
 use squall_topology::engine::Marker;
 use squall_topology::plan::ChannelId;
-use squall_transport::RecvStream;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::acking::Notice;
 
@@ -37,14 +37,14 @@ pub fn write(out: &mut Vec<u8>, header: &Header, payload: impl FnOnce(&mut Vec<u
     out[start..start + LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
 }
 
-pub struct Reader {
-    stream: RecvStream,
+pub struct Reader<Stream> {
+    stream: Stream,
     limit: usize,
     buffer: Vec<u8>,
 }
 
-impl Reader {
-    pub fn new(stream: RecvStream, limit: usize) -> Self {
+impl<Stream: AsyncRead + Unpin> Reader<Stream> {
+    pub fn new(stream: Stream, limit: usize) -> Self {
         Self { stream, limit, buffer: Vec::new() }
     }
 

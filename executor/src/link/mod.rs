@@ -1,7 +1,7 @@
 //! All that one worker sends to another. A link outlives its connections: while there is none,
 //! senders use up their credit and wait.
 
-mod frame;
+pub mod frame;
 mod mesh;
 mod session;
 

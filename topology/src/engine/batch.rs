@@ -41,6 +41,14 @@ pub(super) struct Column {
 }
 
 impl Batch {
+    /// Untracked rows, each of `width` values.
+    pub fn of_rows(width: usize, rows: &[impl Tuple]) -> Self {
+        let mut batch = Self::default();
+        batch.reset(width);
+        rows.iter().for_each(|row| _ = batch.push(row));
+        batch
+    }
+
     pub fn rows(&self) -> usize {
         self.rows as usize
     }

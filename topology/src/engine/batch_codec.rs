@@ -141,12 +141,8 @@ mod tests {
     }
 
     fn encode(rows: &[[Value; 3]]) -> Vec<u8> {
-        let (mut batch, mut bytes) = (Batch::default(), Vec::new());
-        batch.reset(3);
-        for row in rows {
-            batch.push(row);
-        }
-        batch.encode(&mut bytes);
+        let mut bytes = Vec::new();
+        Batch::of_rows(3, rows).encode(&mut bytes);
         bytes
     }
 
