@@ -22,7 +22,8 @@ mod logs;
 mod membership;
 mod node;
 mod ports;
-mod reconciler;
+#[doc(hidden)]
+pub mod reconciler;
 mod serve;
 mod session;
 mod shim;

@@ -14,13 +14,15 @@ mod blobs;
 mod data_dir;
 mod format;
 mod joining;
-mod leader;
+#[doc(hidden)]
+pub mod leader;
 mod peers;
 mod raft;
 mod replica;
 pub mod scheduler;
 mod server;
-mod state;
+#[doc(hidden)]
+pub mod state;
 mod words;
 
 use std::collections::BTreeMap;
