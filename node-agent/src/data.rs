@@ -61,6 +61,9 @@ impl DataDir {
         {
             fs::create_dir_all(directory)?;
         }
+        if !data.lease().exists() {
+            crate::lease::write(&data.lease(), Duration::ZERO)?;
+        }
         Ok(data)
     }
 
@@ -84,6 +87,10 @@ impl DataDir {
 
     pub fn logs_of(&self, job: JobId) -> PathBuf {
         self.logs().join(job.to_string())
+    }
+
+    pub fn lease(&self) -> PathBuf {
+        self.root.join("lease")
     }
 
     pub fn tenants(&self) -> PathBuf {

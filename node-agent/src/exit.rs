@@ -15,7 +15,16 @@ pub fn because(kind: ExitKind, reason: &str) -> Exit {
 }
 
 pub fn not_started(cause: &anyhow::Error) -> Exit {
-    because(ExitKind::NotStarted, &format!("could not start: {cause:#}"))
+    because(ExitKind::NotStarted, &format!("could not start: {}", explain(cause)))
+}
+
+/// A cause may have come through another process as text, so it is the text that is looked at.
+pub fn explain(cause: &anyhow::Error) -> String {
+    let text = format!("{cause:#}");
+    if text.contains(&std::io::Error::from_raw_os_error(libc::ENOSPC).to_string()) {
+        return format!("the node's disk is full: free some under its agent's --data ({text})");
+    }
+    text
 }
 
 /// `exceeded_memory` is the container's limit, if the kernel killed a process over it.

@@ -105,6 +105,7 @@ impl Isolation {
         let sandbox = self.sandbox(&scratch, TRIAL_UID, task, Some(&files.0));
         let ran = sandbox.and_then(|sandbox| {
             let spec = Spec {
+                lease: None,
                 program: None,
                 args: Vec::new(),
                 env: Vec::new(),

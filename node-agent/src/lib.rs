@@ -17,6 +17,7 @@ mod files;
 mod host;
 mod isolation;
 mod janitor;
+mod lease;
 mod linux;
 mod logs;
 mod membership;

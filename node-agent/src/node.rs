@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use squall_protocol::container::{ContainerReport, ContainerState, Exit};
+use squall_protocol::agent::{AgentUpdate, Standing};
+use squall_protocol::container::{Artifacts, ContainerReport, ContainerState, Exit};
 use squall_protocol::limits::MAX_FRAME_BYTES;
 use squall_protocol::{Address, GrantId, JobId, Refusal, Resources, TenantName};
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
 use crate::container::recovery::Recovered;
-use crate::container::{self, Container, Control};
+use crate::container::{self, Container, Control, supplies};
 use crate::host::Host;
 use crate::reconciler::{self, Action, Master, Reconciler};
+use crate::{exit, lease};
 
 /// A listener that falls this far behind is cut off, and starts again from the whole state.
 const MAX_UNSENT_REPORTS: usize = 1 << 16;
@@ -26,6 +28,8 @@ pub struct Node {
     pub host: Arc<Host>,
     state: Mutex<State>,
     changed: watch::Sender<()>,
+    pub standing: watch::Sender<Standing>,
+    pub needs_lease: watch::Sender<bool>,
 }
 
 struct State {
@@ -34,6 +38,7 @@ struct State {
     launches: HashMap<GrantId, Handle>,
     manager: Option<mpsc::Sender<ContainerReport>>,
     masters: HashMap<JobId, mpsc::Sender<ContainerReport>>,
+    prefetches: HashMap<JobId, AbortHandle>,
     tasks: JoinSet<()>,
 }
 
@@ -75,9 +80,16 @@ impl Node {
             launches: HashMap::new(),
             manager: None,
             masters: HashMap::new(),
+            prefetches: HashMap::new(),
             tasks: JoinSet::new(),
         });
-        let node = Arc::new(Self { host: Arc::new(host), state, changed: watch::Sender::new(()) });
+        let node = Arc::new(Self {
+            host: Arc::new(host),
+            state,
+            changed: watch::Sender::new(()),
+            standing: watch::Sender::default(),
+            needs_lease: watch::Sender::default(),
+        });
         let mut state = node.state.lock();
         for launch in found {
             state.reconciler.adopt(launch.report.clone(), launch.header.resources);
@@ -91,14 +103,23 @@ impl Node {
     /// Tells the reconciler something, and does what it decides.
     pub fn tell(self: &Arc<Self>, event: impl FnOnce(&mut Reconciler)) {
         let mut state = self.state.lock();
+        state.reconciler.set_uptime(lease::uptime());
         event(&mut state.reconciler);
         while let Some(action) = state.reconciler.next_action() {
             self.perform(&mut state, action);
         }
         while let Some(ended) = state.tasks.try_join_next() {
-            ended.expect("a launch's task does not panic");
+            assert!(!ended.is_err_and(|it| it.is_panic()), "a launch's task does not panic");
         }
+        publish(&self.standing, state.reconciler.standing());
+        publish(&self.needs_lease, state.reconciler.needs_lease());
         self.changed.send_replace(());
+    }
+
+    pub fn lease_request(&self) -> Option<AgentUpdate> {
+        let reconciler = &mut self.state.lock().reconciler;
+        reconciler.set_uptime(lease::uptime());
+        reconciler.lease_request()
     }
 
     pub fn started(self: &Arc<Self>, grant: GrantId, pid: u32, address: Option<Address>) {
@@ -152,8 +173,8 @@ impl Node {
     /// Ends every container, and returns when nothing is left of them but logs.
     pub async fn end_containers(self: &Arc<Self>) {
         self.tell(Reconciler::close);
-        let tasks = std::mem::take(&mut self.state.lock().tasks);
-        tasks.join_all().await;
+        let mut tasks = std::mem::take(&mut self.state.lock().tasks);
+        while tasks.join_next().await.is_some() {}
     }
 
     /// Stops watching the containers, which go on running.
@@ -177,7 +198,37 @@ impl Node {
             }
             Action::Decline(report) => state.report_to_master(report),
             Action::Forget(grant) => drop(state.forget(grant)),
+            Action::Prefetch { job, tenant, revision, artifacts } => {
+                let task =
+                    state.tasks.spawn(self.clone().prefetch((job, revision), tenant, artifacts));
+                state.prefetches.insert(job, task).inspect(AbortHandle::abort);
+            }
+            Action::ForgetPrefetch(job) => {
+                drop(state.prefetches.remove(&job).inspect(AbortHandle::abort))
+            }
+            Action::Lease { until } => {
+                if let Err(error) = lease::write(&self.host.data.lease(), until) {
+                    tracing::warn!("cannot renew the lease, so singletons will stop: {error}");
+                }
+            }
         }
+    }
+
+    /// Keeps what it has fetched in the cache, until it is aborted.
+    async fn prefetch(
+        self: Arc<Self>,
+        (job, revision): (JobId, u32),
+        tenant: TenantName,
+        artifacts: Artifacts,
+    ) {
+        let fetch = async {
+            let tenant = self.host.tenants.get(&tenant)?;
+            supplies::fetch(&self.host, &tenant, &artifacts, true).await
+        };
+        let leases = fetch.await;
+        let outcome = leases.as_ref().map(drop).map_err(exit::explain);
+        self.tell(|reconciler| reconciler.fetched(job, revision, outcome));
+        std::future::pending().await
     }
 
     fn track(
@@ -211,6 +262,14 @@ impl State {
         handle.launch.control.send_modify(|control| control.forgotten = true);
         Some(handle.memory)
     }
+}
+
+fn publish<T: PartialEq>(watchers: &watch::Sender<T>, value: T) {
+    watchers.send_if_modified(|old| {
+        let differs = *old != value;
+        *old = value;
+        differs
+    });
 }
 
 fn subscribe<'a>(

@@ -51,7 +51,7 @@ async fn attend(
         node.host.client.open(ServeNode { node: spec.clone() }).await?;
     tokio::select! {
         ended = take_grants(node, replies, registered) => ended,
-        ended = report(node.subscribe_manager(), sender) => ended,
+        ended = report(node, sender) => ended,
         error = server.clone().serve(connection) => Err(error.into()),
     }
 }
@@ -79,15 +79,20 @@ async fn take_grants(
     }
 }
 
-async fn report(subscription: Subscription, mut manager: Sender) -> Result<Infallible> {
-    let Subscription { current, mut changes } = subscription;
+async fn report(node: &Node, mut manager: Sender) -> Result<Infallible> {
+    let Subscription { current, mut changes } = node.subscribe_manager();
+    let (mut standing, mut needs_lease) = (node.standing.subscribe(), node.needs_lease.subscribe());
+    standing.mark_changed();
     manager.send(&AgentUpdate::Containers(current)).await?;
     let mut heartbeat = interval(HEARTBEAT_INTERVAL);
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let beat = || node.lease_request().unwrap_or(AgentUpdate::Heartbeat);
     loop {
         let mut reports = Vec::new();
         let update = tokio::select! {
-            _ = heartbeat.tick() => AgentUpdate::Heartbeat,
+            _ = heartbeat.tick() => beat(),
+            _ = needs_lease.changed() => beat(),
+            _ = standing.changed() => AgentUpdate::Standing(standing.borrow_and_update().clone()),
             count = changes.recv_many(&mut reports, REPORTS_PER_FRAME) => match count {
                 0 => return Err(Lost("the manager fell too far behind".into()).into()),
                 _ => AgentUpdate::Containers(reports),

@@ -37,6 +37,19 @@ pub enum AgentUpdate {
     Heartbeat,
     /// All containers at the start of a session, then those that change.
     Containers(Vec<ContainerReport>),
+    /// At the start of a session, and after each change.
+    Standing(Standing),
+    /// Asks for a [`LEASE`] from this moment.
+    Renew(Uptime),
+}
+
+/// How far an agent has come with what the manager waits for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// For each job with a successor: its revision, and how the fetching of its artifacts ended.
+    pub fetched: BTreeMap<JobId, (u32, Result<(), String>)>,
+    /// Those of [`GrantChange::lingering`] in which nothing runs.
+    pub gone: Vec<GrantId>,
 }
 
 /// From the manager to an agent.

@@ -1,6 +1,7 @@
 //! Jobs, as people submit and watch them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +94,11 @@ impl JobState {
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Killed)
     }
+
+    /// Whether it has ended without succeeding.
+    pub fn has_failed(self) -> bool {
+        matches!(self, Self::Failed | Self::Killed)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +120,77 @@ pub struct JobStatus {
     /// The live containers, and the latest of those that have ended.
     pub containers: Vec<ContainerStatus>,
     pub report: JobReport,
+    pub revisions: Revisions,
+    /// When the state that it was submitted with had been written.
+    pub resumes_from: Option<UnixMillis>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revisions {
+    pub current: u32,
+    pub layout: Layout,
+    /// The latest few, oldest first. Only the last can be under way.
+    pub changes: Vec<JobChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobChange {
+    /// The one that it makes.
+    pub revision: u32,
+    pub kind: ChangeKind,
+    pub phase: ChangePhase,
+    /// Why it was declined or rolled back.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChangeKind {
+    Update,
+    Rebalance,
+    Rollback,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChangePhase {
+    /// For the master to hand over.
+    Waiting,
+    Trial,
+    /// It failed its trial, and what ran before is starting again.
+    RollingBack,
+    Done,
+    Declined,
+    RolledBack,
+}
+
+impl ChangePhase {
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Done | Self::Declined | Self::RolledBack)
+    }
+}
+
+impl fmt::Display for ChangeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Update => "update",
+            Self::Rebalance => "rebalance",
+            Self::Rollback => "rollback",
+        })
+    }
+}
+
+impl fmt::Display for JobChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let phase = match self.phase {
+            ChangePhase::Waiting => "waits for the master to hand over",
+            ChangePhase::Trial => "is on trial",
+            ChangePhase::RollingBack => "is being rolled back",
+            ChangePhase::Done => "is done",
+            ChangePhase::Declined => "was declined",
+            ChangePhase::RolledBack => "was rolled back",
+        };
+        write!(f, "the {} to revision {} {phase}", self.kind, self.revision)?;
+        if self.reason.is_empty() { Ok(()) } else { write!(f, ": {}", self.reason) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,6 +8,8 @@ pub const MAX_SPEC_BYTES: usize = 1 << 20;
 pub const MAX_REPORT_BYTES: usize = 256 << 10;
 /// A job's compare-and-set record.
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
+/// The blobs that a record lists.
+pub const MAX_RECORD_BLOBS: usize = 32_768;
 pub const MAX_SECRET_BYTES: usize = 64 << 10;
 /// The slots that a master may ask for at one time.
 pub const MAX_SLOTS: usize = 10_000;
@@ -15,7 +17,7 @@ pub const MAX_SLOTS: usize = 10_000;
 pub const MAX_JOB_SECRETS: usize = 100;
 /// The volumes of one node or tenant.
 pub const MAX_VOLUMES: usize = 16;
-/// A node's description or a placement, encoded.
+/// A node's description, a placement or a layout, encoded.
 pub const MAX_LABEL_BYTES: usize = 4 << 10;
 /// Why something ended, in words. The middle of a longer text is cut out.
 pub const MAX_REASON_BYTES: usize = 4 << 10;

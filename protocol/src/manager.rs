@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 use crate::access::{AuditEntry, Hidden, Issued, Token, TokenInfo, TokenRole};
 use crate::agent::{GrantChange, NodeSpec};
 use crate::call::service;
-use crate::job::{JobRef, JobSpec, JobStatus, JobSummary, LogChunk, LogQuery};
+use crate::job::{JobRef, JobSpec, JobStatus, JobSummary, Layout, LogChunk, LogQuery};
 use crate::master::{Allocation, Record};
 use crate::tenant::{QuotaChange, TenantInfo};
-use crate::{Address, BlobHash, GrantId, JobId, ManagerId, Name, Resources, TenantName, TokenId};
+use crate::{
+    Address, BlobHash, GrantId, JobId, ManagerId, Name, Resources, TenantName, TokenId, UnixMillis,
+};
 
 service! {
     ManagerCall {
@@ -38,11 +40,20 @@ service! {
         Tap -> String,
         SetActive -> (),
         Kill -> (),
+        Update -> Revised,
+        Rebalance -> Revised,
+        Rollback -> Revised,
+        DrainNode -> (),
+        RemoveNode -> (),
+        WatchNode -> NodeInfo,
         ServeNode -> GrantChange,
         Provision -> Provisions,
         RunJob -> Allocation,
         ReadRecord -> Record,
         WriteRecord -> u64,
+        ListState -> Vec<StateInfo>,
+        ReadState -> Record,
+        RemoveState -> (),
         Peer -> (),
     }
 }
@@ -126,6 +137,7 @@ messages! {
 
     pub enum NodeState {
         Ready,
+        Draining,
         Lost,
     }
 
@@ -134,6 +146,24 @@ messages! {
         pub state: NodeState,
         pub used: Resources,
         pub containers: u32,
+        /// When its drain ends what is still there.
+        pub drain_deadline: Option<UnixMillis>,
+    }
+
+    pub struct DrainNode {
+        pub node: Name,
+        /// How long its jobs have to leave. `None` ends the drain.
+        pub within: Option<Duration>,
+    }
+
+    /// Forgets a node that is lost or drained, and revokes its agent's credentials.
+    pub struct RemoveNode {
+        pub node: Name,
+    }
+
+    /// Streams each change.
+    pub struct WatchNode {
+        pub node: Name,
     }
 
     pub struct DescribeCluster;
@@ -149,7 +179,8 @@ messages! {
         pub voter: bool,
     }
 
-    /// After [`UploadStep::Send`], the caller writes the raw bytes and awaits `Stored`.
+    /// After [`UploadStep::Send`], the caller writes the raw bytes and awaits `Stored`. What a
+    /// container uploads is part of its job's state: see [`Record`].
     pub struct Upload {
         pub tenant: Option<TenantName>,
         pub hash: BlobHash,
@@ -174,6 +205,35 @@ messages! {
         pub spec: JobSpec,
         /// What the program was built for, as in `x86_64-linux`.
         pub platform: String,
+        /// Drop the state that is kept under its name, or that the job it updates has.
+        pub fresh: bool,
+    }
+
+    /// Replaces the live job of that name, or else submits it.
+    pub struct Update {
+        pub submit: Submit,
+        /// How long the master has to hand over, and then the new revision to become ready.
+        pub patience: Duration,
+    }
+
+    pub struct Rebalance {
+        pub job: JobRef,
+        /// On top of the present one, unless `reset`.
+        pub layout: Layout,
+        pub reset: bool,
+        pub patience: Duration,
+    }
+
+    /// Returns to what ran before the last change, or before the one on trial.
+    pub struct Rollback {
+        pub job: JobRef,
+        pub patience: Duration,
+    }
+
+    /// A change has been stored. The job's status tells what becomes of it.
+    pub struct Revised {
+        pub job: JobId,
+        pub revision: u32,
     }
 
     /// With no tenant: all that the caller may see.
@@ -241,6 +301,31 @@ messages! {
     pub struct WriteRecord {
         pub attempt: u32,
         pub record: Record,
+    }
+
+    /// With no tenant: all that the caller may see.
+    pub struct ListState {
+        pub tenant: Option<TenantName>,
+    }
+
+    /// A record that has a checkpoint.
+    pub struct StateInfo {
+        pub tenant: TenantName,
+        pub name: Name,
+        pub bytes: u64,
+        pub written: UnixMillis,
+        /// Whether a live job has it.
+        pub in_use: bool,
+    }
+
+    /// Whoever may read it may download its blobs.
+    pub struct ReadState {
+        pub job: JobRef,
+    }
+
+    /// Refused while a job runs with it. A job that has been killed drops it as it ends.
+    pub struct RemoveState {
+        pub job: JobRef,
     }
 
     /// Opens a stream between managers. What follows is private to them.

@@ -41,6 +41,7 @@ use tokio::task::JoinSet;
 
 use crate::blobs::BlobStore;
 use crate::data_dir::{DataDir, Membership};
+pub use crate::leader::DEFAULT_LOST_AFTER;
 use crate::leader::Topic;
 use crate::peers::{PeerCall, Peers};
 use crate::replica::Replica;
@@ -59,6 +60,8 @@ pub struct Config {
     pub advertise: Option<Address>,
     /// Ignored once `data` holds a manager.
     pub first_start: Option<FirstStart>,
+    /// While this manager leads, a node that is silent for this long is lost.
+    pub lost_after: Duration,
 }
 
 pub enum FirstStart {
@@ -104,7 +107,8 @@ pub async fn start(config: Config) -> Result<Manager> {
     if known.as_ref() != Some(&membership) {
         data.save_membership(&membership)?;
     }
-    let mut manager = Manager::launch(data, &membership, &key, socket, address).await?;
+    let mut manager =
+        Manager::launch(data, &membership, &key, socket, address, config.lost_after).await?;
     let (server, endpoint) = (manager.server.clone(), manager.endpoint.clone());
     let address = manager.address.clone();
     let seated = tokio::select! {
@@ -177,6 +181,7 @@ impl Manager {
         key: &Key,
         socket: UdpSocket,
         address: Address,
+        lost_after: Duration,
     ) -> Result<Self> {
         let Membership { id, credential, .. } = *membership;
         let authority = Authority::load(&membership.authority, &membership.authority_key)?;
@@ -201,7 +206,7 @@ impl Manager {
             bail!("the manager's socket has closed")
         });
         let leader = server.clone();
-        tasks.spawn(async move { leader.lead().await });
+        tasks.spawn(async move { leader.lead(lost_after).await });
         let keeper = server.clone();
         tasks.spawn(async move { keeper.backfill().await.context("cannot list the blobs") });
         tasks.spawn(async move {

@@ -120,7 +120,9 @@ impl Simulation {
         };
         let submit = async |number| {
             let job = JobRef { tenant: None, name: format!("job-{number}").parse()? };
-            self.admin.call(Submit { job, spec: spec.clone(), platform: platform() }).await?;
+            self.admin
+                .call(Submit { job, spec: spec.clone(), platform: platform(), fresh: false })
+                .await?;
             Ok(())
         };
         stream::iter(0..jobs).map(Ok).try_for_each_concurrent(SOCKETS, submit).await

@@ -4,14 +4,16 @@ use std::fs;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use squall_node_agent::{Containers, Mode};
 use squall_protocol::access::Token;
-use squall_protocol::units::{parse_cpu, parse_size};
+use squall_protocol::agent::HEARTBEAT_INTERVAL;
+use squall_protocol::units::{parse_cpu, parse_duration, parse_size};
 use squall_protocol::{Address, Name};
-use squall_resource_manager::FirstStart;
+use squall_resource_manager::{DEFAULT_LOST_AFTER, FirstStart};
 use squall_transport::decode_token;
 
 use crate::flags;
@@ -66,14 +68,27 @@ pub struct Manager {
     /// On the first start, create a cluster and write DIR/admin.yaml
     #[arg(long, conflicts_with_all = ["join", "join_file"])]
     init: bool,
+    /// How long a node may be silent before its work is moved [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = silence)]
+    node_lost_after: Option<Duration>,
+}
+
+/// Any less, and one late heartbeat would lose a node.
+fn silence(text: &str) -> Result<Duration> {
+    let silence = parse_duration(text)?;
+    let allowed = 2 * HEARTBEAT_INTERVAL..=Duration::from_secs(86_400);
+    ensure!(allowed.contains(&silence), "write a time from 2s to 1d");
+    Ok(silence)
 }
 
 impl Manager {
     pub fn execute(self) -> Result<()> {
         let join = self.daemon.token()?.map(FirstStart::Join);
-        let Self { listen, init, daemon: Daemon { data, advertise, .. } } = self;
+        let Self { listen, init, node_lost_after, daemon: Daemon { data, advertise, .. } } = self;
         let first_start = join.or(init.then_some(FirstStart::Init));
-        let config = squall_resource_manager::Config { data, listen, advertise, first_start };
+        let lost_after = node_lost_after.unwrap_or(DEFAULT_LOST_AFTER);
+        let config =
+            squall_resource_manager::Config { data, listen, advertise, first_start, lost_after };
         run_server(LOG, async {
             let mut manager = squall_resource_manager::start(config).await?;
             let mut stop = StopSignals::catch()?;

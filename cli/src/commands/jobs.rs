@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use squall_client::Client;
+use squall_client::{Client, Error};
+use squall_protocol::Refusal;
 use squall_protocol::job::JobRef;
-use squall_protocol::manager::{self, SetActive};
+use squall_protocol::manager::{self, RemoveState, SetActive};
 use squall_protocol::units::parse_duration;
 
 use crate::flags::Job;
@@ -23,6 +24,9 @@ pub struct Kill {
     /// The longest it may drain
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     wait: Duration,
+    /// Delete its state too, which is otherwise kept for the next job of its name
+    #[arg(long)]
+    purge: bool,
 }
 
 impl Kill {
@@ -32,7 +36,13 @@ impl Kill {
         let mut watch = client.watch(job.clone());
         let mut now = watch.next().await?.summary;
         let id = now.id;
-        client.call(manager::Kill { job, wait: self.wait }).await?;
+        client.call(manager::Kill { job: job.clone(), wait: self.wait }).await?;
+        if self.purge {
+            match client.call(RemoveState { job }).await {
+                Err(Error::Refused(Refusal::NotFound(_))) => {}
+                removed => removed?,
+            }
+        }
         while now.id == id && !now.state.has_ended() {
             now = watch.next().await?.summary;
         }

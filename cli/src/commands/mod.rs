@@ -1,13 +1,16 @@
 //! The command line, and which module carries out each command.
 
+mod changes;
 mod cluster;
 mod contexts;
 mod daemons;
 mod dev;
 mod jobs;
 mod logs;
+mod nodes;
 mod run;
 mod secrets;
+mod state;
 mod status;
 mod submit;
 mod tenants;
@@ -84,8 +87,15 @@ enum Remote {
     Activate(Job),
     /// Pause a topology's spouts
     Deactivate(Job),
+    /// Change a job's number of workers, or its components' parallelism
+    Rebalance(changes::Rebalance),
+    /// Return a job to what it was before its last change
+    Rollback(changes::Rollback),
     /// Drain a job and end it
     Kill(jobs::Kill),
+    /// List and remove the state that jobs have stored
+    #[command(subcommand)]
+    State(state::Command),
     /// Manage a tenant's secrets
     #[command(subcommand)]
     Secret(secrets::Command),
@@ -101,9 +111,9 @@ enum Remote {
         #[arg(long, value_name = "T")]
         tenant: Option<TenantName>,
     },
-    /// Inspect the nodes
+    /// List, drain and remove nodes
     #[command(subcommand)]
-    Node(cluster::NodeCommand),
+    Node(nodes::Command),
     /// Inspect the managers
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
@@ -150,12 +160,15 @@ impl Remote {
             Self::Tap(tap) => tap.execute(client).await,
             Self::Activate(job) => jobs::set_active(client, job.into(), true).await,
             Self::Deactivate(job) => jobs::set_active(client, job.into(), false).await,
+            Self::Rebalance(rebalance) => rebalance.execute(client, json).await,
+            Self::Rollback(rollback) => rollback.execute(client, json).await,
             Self::Kill(kill) => kill.execute(client).await,
+            Self::State(command) => command.execute(client, json).await,
             Self::Secret(command) => command.execute(client, json).await,
             Self::Tenant(command) => command.execute(client, json).await,
             Self::Token(command) => command.execute(client, json).await,
             Self::Audit { tenant } => cluster::audit(client, tenant, json).await,
-            Self::Node(cluster::NodeCommand::List) => cluster::nodes(client, json).await,
+            Self::Node(command) => command.execute(client, json).await,
             Self::Cluster(cluster::ClusterCommand::Status) => cluster::managers(client, json).await,
         }
     }

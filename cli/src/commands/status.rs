@@ -9,11 +9,13 @@ use squall_client::Client;
 use squall_protocol::TenantName;
 use squall_protocol::container::{ContainerRole, ContainerState};
 use squall_protocol::job::{
-    ComponentStats, ContainerStatus, ErrorReport, JobRef, JobState, JobStatus, JobSummary,
+    ChangePhase, ComponentStats, ContainerStatus, ErrorReport, JobChange, JobRef, JobState,
+    JobStatus, JobSummary,
 };
 use squall_protocol::manager::{ListJobs, Status};
 use squall_protocol::units::{format_cpu, format_size};
 
+use super::changes::describe_layout;
 use crate::output::{self, or_dash, resources, time};
 
 /// How many kinds of failure accompany the news that a job did not succeed.
@@ -56,7 +58,22 @@ fn summary_json(job: &JobSummary) -> Value {
     })
 }
 
-pub fn status_json(JobStatus { summary, containers, report }: &JobStatus) -> Value {
+fn change_json(change: &JobChange) -> Value {
+    let phase = match change.phase {
+        ChangePhase::Waiting => "waiting",
+        ChangePhase::Trial => "trial",
+        ChangePhase::RollingBack => "rolling-back",
+        ChangePhase::Done => "done",
+        ChangePhase::Declined => "declined",
+        ChangePhase::RolledBack => "rolled-back",
+    };
+    json!({
+        "revision": change.revision, "kind": change.kind.to_string(), "phase": phase,
+        "reason": change.reason,
+    })
+}
+
+pub fn status_json(JobStatus { summary, containers, report, revisions, .. }: &JobStatus) -> Value {
     let container = |it: &ContainerStatus| {
         let (state, pid) = process(it);
         json!({
@@ -67,6 +84,9 @@ pub fn status_json(JobStatus { summary, containers, report }: &JobStatus) -> Val
     };
     let mut object = summary_json(summary);
     object["note"] = json!(report.note);
+    object["revision"] = json!(revisions.current);
+    object["layout"] = json!(revisions.layout);
+    object["change"] = revisions.changes.last().map(change_json).into();
     object["containers"] = containers.iter().map(container).collect();
     object["components"] = json!(report.components);
     object
@@ -97,13 +117,17 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
     if json {
         return output::json(&status_json(&status));
     }
-    let JobStatus { summary, containers, report } = status;
+    let JobStatus { summary, containers, report, revisions, .. } = status;
+    let change = revisions.changes.last().map(JobChange::to_string).unwrap_or_default();
     let facts = [
         ("Name", summary.name.to_string()),
         ("Tenant", summary.tenant.to_string()),
         ("State", state_name(summary.state).into()),
         ("Reason", summary.reason.clone()),
         ("Note", if summary.reason.contains(&report.note) { String::new() } else { report.note }),
+        ("Revision", revisions.current.to_string()),
+        ("Change", if summary.reason.contains(&change) { String::new() } else { change }),
+        ("Layout", describe_layout(&revisions.layout)),
         ("Submitted", time(summary.submitted)),
         ("Priority", summary.priority.to_string()),
         ("Using", summary.used.to_string()),

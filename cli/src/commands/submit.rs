@@ -7,10 +7,12 @@ use clap::Args;
 use futures::future::try_join_all;
 use serde_json::json;
 use squall_client::{Client, Error};
-use squall_protocol::job::{JobRef, JobState, JobStatus};
+use squall_protocol::job::{FIRST_REVISION, JobRef, JobState, JobStatus};
+use squall_protocol::manager::{self, ManagerCall};
 use squall_protocol::units::parse_duration;
-use squall_protocol::{JobId, Refusal, TenantName, manager};
+use squall_protocol::{Call, JobId, Refusal, TenantName};
 
+use super::changes::{Patience, await_change, describe_layout};
 use super::status::{outcome, status_json};
 use super::trouble::Commentary;
 use crate::flags::{Source, Tenant};
@@ -18,9 +20,10 @@ use crate::package::{self, Options, Package};
 use crate::{login, output, process};
 
 /// A wait for a job outlasts a restart of the managers.
-const WAITING_PATIENCE: Duration = Duration::from_secs(120);
+pub const WAITING_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
+#[command(mut_arg("deadline", |deadline| deadline.requires("update")))]
 pub struct Submit {
     #[command(flatten)]
     source: Source,
@@ -29,6 +32,14 @@ pub struct Submit {
     /// Higher goes first within the tenant [default: the job's own]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
+    /// If the job is running, replace it, and roll back unless the new build comes up
+    #[arg(long)]
+    update: bool,
+    /// Drop the state that is kept under its name, and start with none
+    #[arg(long)]
+    fresh: bool,
+    #[command(flatten)]
+    patience: Patience,
     /// Wait until it ends, and exit 1 unless it succeeded
     #[arg(long)]
     wait: bool,
@@ -42,18 +53,40 @@ impl Submit {
         let options = Options { priority: self.priority, ..self.source.options() };
         let package = package::prepare(&self.source.job, &options)?;
         process::run_client(login::connected(context, async |client| {
-            let (job, id) = send(client, self.owner.tenant.clone(), package).await?;
-            if !json {
+            let (job, revised) = self.send(client, package).await?;
+            let manager::Revised { job: id, revision } = revised;
+            if revision > FIRST_REVISION {
+                let status = await_change(client, job.clone(), revised, json).await?;
+                note_kept_layout(&status);
+            } else if !json {
                 output::line(format_args!("Submitted {}.", job.name))?;
             }
             if self.wait || self.wait_ready.is_some() {
                 self.follow(client, job, id, json).await
             } else if json {
-                output::json(&json!({"id": id, "name": job.name}))
+                output::json(&json!({"id": id, "name": job.name, "revision": revision}))
             } else {
                 Ok(())
             }
         }))
+    }
+
+    async fn send(&self, client: &Client, package: Package) -> Result<(JobRef, manager::Revised)> {
+        let (tenant, fresh) = (self.owner.tenant.clone(), self.fresh);
+        let (job, revised) = if self.update {
+            let patience = self.patience.deadline;
+            let update =
+                |submit| manager::Update { submit: manager::Submit { fresh, ..submit }, patience };
+            send_as(client, tenant, package, update).await?
+        } else {
+            let submit = |submit| manager::Submit { fresh, ..submit };
+            let (job, id) = send_as(client, tenant, package, submit).await?;
+            (job, manager::Revised { job: id, revision: FIRST_REVISION })
+        };
+        if revised.revision == FIRST_REVISION && !fresh {
+            note_kept_state(client, &job).await;
+        }
+        Ok((job, revised))
     }
 
     async fn follow(&self, client: &Client, job: JobRef, id: JobId, json: bool) -> Result<()> {
@@ -75,11 +108,34 @@ impl Submit {
             output::json(&status_json(&status))?;
         }
         ensure!(in_time, "the time is up, and {}\nThe job stays submitted.", outcome(&status));
-        if matches!(status.summary.state, JobState::Failed | JobState::Killed) {
+        if status.summary.state.has_failed() {
             bail!(outcome(&status));
         }
         output::note(outcome(&status));
         Ok(())
+    }
+}
+
+/// The job has been stored, so a failure to look is no failure of the command.
+async fn note_kept_state(client: &Client, job: &JobRef) {
+    let Ok(status) = client.call(manager::Status { job: job.clone(), watch: false }).await else {
+        return;
+    };
+    if let Some(written) = status.resumes_from {
+        output::note(format_args!(
+            "{} starts from the state that was stored under its name at {}. To start with none, submit it with --fresh.",
+            job.name,
+            output::time(written)
+        ));
+    }
+}
+
+fn note_kept_layout(status: &JobStatus) {
+    let (name, layout) = (&status.summary.name, describe_layout(&status.revisions.layout));
+    if !layout.is_empty() {
+        output::note(format_args!(
+            "It keeps what was set by rebalancing ({layout}). To drop that: squall rebalance {name} --reset"
+        ));
     }
 }
 
@@ -99,16 +155,25 @@ async fn until(
     }
 }
 
-/// Uploads only if the cluster lacks a blob, so that a program it has seen costs one round trip.
 pub async fn send(
     client: &Client,
     tenant: Option<TenantName>,
     package: Package,
 ) -> Result<(JobRef, JobId)> {
+    send_as(client, tenant, package, |submit| submit).await
+}
+
+/// Uploads only if the cluster lacks a blob, so that a program it has seen costs one round trip.
+async fn send_as<C: Call<Service = ManagerCall>>(
+    client: &Client,
+    tenant: Option<TenantName>,
+    package: Package,
+    call: impl FnOnce(manager::Submit) -> C,
+) -> Result<(JobRef, C::Reply)> {
     let Package { name, spec, platform, blobs, .. } = package;
     let job = JobRef { tenant, name };
-    let call = manager::Submit { job: job.clone(), spec, platform };
-    let id = match client.call(call.clone()).await {
+    let call = call(manager::Submit { job: job.clone(), spec, platform, fresh: false });
+    let reply = match client.call(call.clone()).await {
         Err(Error::Refused(Refusal::NotFound(_))) => {
             let tenant = job.tenant.as_ref();
             try_join_all(blobs.iter().map(|blob| client.upload(tenant, blob.hash, &blob.file)))
@@ -117,5 +182,5 @@ pub async fn send(
         }
         submitted => submitted?,
     };
-    Ok((job, id))
+    Ok((job, reply))
 }

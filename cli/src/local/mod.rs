@@ -88,6 +88,7 @@ async fn start_manager(sweeper: &Sweeper, number: usize, how: FirstStart) -> Res
         listen: ANY_PORT,
         advertise: None,
         first_start: Some(how),
+        lost_after: squall_resource_manager::DEFAULT_LOST_AFTER,
     })
     .await
 }

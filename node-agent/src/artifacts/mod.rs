@@ -1,5 +1,6 @@
 //! The node's cache of programs and unpacked files. Each is fetched once for each tenant.
 
+mod seal;
 #[cfg(test)]
 mod tests;
 mod unpack;
@@ -12,10 +13,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
+use blake3::Hash;
 use parking_lot::Mutex;
 use squall_protocol::BlobHash;
-use tokio::sync::OnceCell;
+use tokio::sync::OwnedMutexGuard;
 
 use crate::blocking;
 use crate::data::DataDir;
@@ -50,6 +52,14 @@ impl Lease {
     pub fn path(&self) -> &Path {
         &self.0.path
     }
+
+    fn note_size(&self) -> io::Result<()> {
+        if self.0.state.lock().is_none() {
+            let bytes = size(self.path())?;
+            self.0.state.lock().get_or_insert(Ok(bytes));
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Lease {
@@ -62,7 +72,9 @@ struct Slot {
     path: PathBuf,
     /// The size, or why it cannot be unpacked. A refusal is kept for the launches that were
     /// waiting, and until the next trim, so that they do not each download it again.
-    state: OnceCell<Result<u64, String>>,
+    state: Mutex<Option<Result<u64, String>>>,
+    /// Its stamp when it was last found intact. Locked while it is checked or fetched.
+    verified: Arc<tokio::sync::Mutex<Option<Hash>>>,
     last_used: Mutex<Instant>,
 }
 
@@ -76,7 +88,12 @@ impl Cache {
         let mut slots = self.slots.lock();
         let slot = slots.entry(path).or_insert_with_key(|path| {
             let last_used = Mutex::new(Instant::now());
-            Arc::new(Slot { path: path.clone(), state: OnceCell::new(), last_used })
+            Arc::new(Slot {
+                path: path.clone(),
+                state: Mutex::default(),
+                verified: Arc::default(),
+                last_used,
+            })
         });
         Lease(slot.clone())
     }
@@ -86,9 +103,10 @@ impl Cache {
         for tenant in fs::read_dir(data.tenants())? {
             let Ok(artifacts) = fs::read_dir(tenant?.path().join("artifacts")) else { continue };
             for artifact in artifacts {
-                let lease = self.lease(artifact?.path());
-                // A launch may have got there first.
-                let _ = lease.0.state.set(Ok(size(lease.path())?));
+                let path = artifact?.path();
+                if path.extension().is_none_or(|extension| extension != seal::EXTENSION) {
+                    self.lease(path).note_size()?;
+                }
             }
         }
         Ok(())
@@ -107,7 +125,7 @@ impl Cache {
         idle.sort_by_key(|slot| std::cmp::Reverse(*slot.last_used.lock()));
         let mut kept_bytes = 0_u64;
         for slot in idle {
-            if let Some(Ok(bytes)) = slot.state.get() {
+            if let Some(Ok(bytes)) = &*slot.state.lock() {
                 kept_bytes = kept_bytes.saturating_add(*bytes);
                 if kept_bytes <= max_idle_bytes {
                     continue;
@@ -116,6 +134,7 @@ impl Cache {
             let trash = data.temporary();
             // One that was never fetched has nothing to move.
             let _ = fs::rename(&slot.path, &trash.0);
+            let _ = fs::remove_file(seal::path_of(&slot.path));
             slots.remove(&slot.path);
             evicted.push(trash);
         }
@@ -124,23 +143,45 @@ impl Cache {
     }
 }
 
+/// What is cached is read through once in each run of the agent, and again if it has been touched.
 pub async fn fetch(host: &Arc<Host>, tenant: &Tenant, artifact: Artifact) -> Result<Lease> {
     let lease = host.artifacts.lease(artifact.path(tenant));
-    let state = lease.0.state.get_or_try_init(|| download(host, tenant, artifact)).await?;
-    state.as_ref().map_err(|refusal| anyhow!("{refusal}"))?;
+    // Blocking work goes on if this launch is stopped, so it takes the turn and a lease along.
+    let mut verified = lease.0.verified.clone().lock_owned().await;
+    if let Some(Err(refusal)) = &*lease.0.state.lock() {
+        bail!("{refusal}");
+    }
+    let (own, owner) = (Lease(lease.0.clone()), host.clone());
+    let missing = blocking(move || {
+        *verified = verify(artifact, own.path(), *verified);
+        if verified.is_some() {
+            return own.note_size().map(|()| None);
+        }
+        let trash = owner.data.temporary();
+        if fs::rename(own.path(), &trash.0).is_ok() {
+            tracing::warn!("{} is damaged, and will be fetched again", own.path().display());
+        }
+        Ok(Some((own, verified)))
+    });
+    if let Some((own, verified)) = missing.await? {
+        download(host, tenant, artifact, own, verified).await?;
+    }
     Ok(lease)
+}
+
+/// The artifact's stamp, if it is there and intact.
+fn verify(artifact: Artifact, path: &Path, verified: Option<Hash>) -> Option<Hash> {
+    let stamp = seal::stamp(path).ok()?;
+    (verified == Some(stamp) || seal::is_intact(artifact, path)).then_some(stamp)
 }
 
 async fn download(
     host: &Arc<Host>,
     tenant: &Tenant,
     artifact: Artifact,
-) -> Result<Result<u64, String>> {
-    // The blocking work below goes on if this launch is stopped, so it has a lease of its own.
-    let lease = host.artifacts.lease(artifact.path(tenant));
-    if lease.path().exists() {
-        return Ok(Ok(blocking(move || size(lease.path())).await?));
-    }
+    lease: Lease,
+    mut verified: OwnedMutexGuard<Option<Hash>>,
+) -> Result<()> {
     let _turn = turn(&tenant.downloads).await;
     let (Artifact::Program(hash) | Artifact::Files(hash)) = artifact;
     let blob = host.data.temporary();
@@ -152,23 +193,29 @@ async fn download(
     let (host, owner) = (host.clone(), tenant.uid);
     blocking(move || {
         let tree = host.data.temporary();
+        fs::create_dir_all(lease.path().parent().expect("it is in a directory"))?;
         let ready = match artifact {
             Artifact::Program(_) => {
                 fs::set_permissions(&blob.0, Permissions::from_mode(0o555))?;
                 &blob
             }
             Artifact::Files(_) => {
-                match unpack::unpack(File::open(&blob.0)?, &tree.0, owner, host.disk_bytes) {
-                    Ok(()) => &tree,
-                    Err(refusal) => return Ok(Err(format!("{refusal:#}"))),
-                }
+                let unpacked =
+                    unpack::unpack(File::open(&blob.0)?, &tree.0, owner, host.disk_bytes);
+                // A full disk is no fault of the archive's.
+                let is_full = |error: &io::Error| error.kind() == io::ErrorKind::StorageFull;
+                unpacked.inspect_err(|refusal| {
+                    if !refusal.downcast_ref().is_some_and(is_full) {
+                        *lease.0.state.lock() = Some(Err(format!("{refusal:#}")));
+                    }
+                })?;
+                seal::write(&tree.0, lease.path())?;
+                &tree
             }
         };
-        fs::create_dir_all(lease.path().parent().expect("it is in a directory"))?;
-        if !lease.path().exists() {
-            fs::rename(&ready.0, lease.path())?;
-        }
-        Ok(Ok(size(lease.path())?))
+        fs::rename(&ready.0, lease.path())?;
+        *verified = Some(seal::stamp(lease.path())?);
+        Ok(lease.note_size()?)
     })
     .await
 }

@@ -141,3 +141,23 @@ fn the_cache_drops_the_longest_idle_and_never_what_is_in_use() {
     assert_eq!(paths.map(|path| path.exists()), [true, false, true]);
     assert_eq!(fs::read_dir(data.trash()).unwrap().count(), 0);
 }
+
+#[test]
+fn any_damage_to_a_cached_tree_is_noticed() {
+    let items = [(EntryType::Regular, "bin/run", "text"), (EntryType::Symlink, "soft", "bin/run")];
+    let damages: [fn(&Path); 4] = [
+        |tree| fs::write(tree.join("bin/run"), "test").unwrap(),
+        |tree| fs::remove_file(tree.join("soft")).unwrap(),
+        |tree| fs::write(tree.join("extra"), "").unwrap(),
+        |tree| fs::write(seal::path_of(tree), "").unwrap(),
+    ];
+    for damage in damages {
+        let (site, artifact) = (Site::new(), Artifact::Files(BlobHash([0; 32])));
+        site.unpack(&archive(&items)).unwrap();
+        let tree = site.path("tree");
+        seal::write(&tree, &tree).unwrap();
+        assert!(verify(artifact, &tree, None).is_some());
+        damage(&tree);
+        assert_eq!(verify(artifact, &tree, None), None);
+    }
+}

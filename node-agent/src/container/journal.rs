@@ -8,11 +8,16 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use squall_protocol::container::{ContainerReport, Exit};
 use squall_protocol::{Address, Resources, TenantName};
 
 use crate::linux::cgroup::Cgroup;
+
+/// Enough for the header and two exits.
+const RESERVED_BYTES: u64 = 8 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub enum Entry {
@@ -70,6 +75,11 @@ impl Journal {
 pub fn create(path: &Path, header: &Header) -> Result<File> {
     let file = OpenOptions::new().append(true).create_new(true).open(path)?;
     file.lock()?;
+    // So that a disk which fills up later does not cost the exit. Not every file system can.
+    let reserved = rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, RESERVED_BYTES);
+    if reserved == Err(Errno::NOSPC) {
+        return Err(io::Error::from(Errno::NOSPC).into());
+    }
     append(&file, &Entry::Launched(Box::new(header.clone())))?;
     Ok(file)
 }

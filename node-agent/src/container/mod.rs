@@ -5,7 +5,7 @@ pub mod recovery;
 mod scratch;
 mod setup;
 pub mod shim_process;
-mod supplies;
+pub mod supplies;
 
 use std::fs;
 use std::path::PathBuf;

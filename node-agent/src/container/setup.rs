@@ -98,6 +98,7 @@ impl Setup<'_> {
             terminate_group: launch.role == ContainerRole::Task,
             dies_with_agent: matches!(host.mode, Mode::Foreground { .. }),
             output,
+            lease: grant.leased.then(|| host.data.lease()),
             sandbox,
         })
     }

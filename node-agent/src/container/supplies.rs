@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use squall_protocol::Name;
 use squall_protocol::access::{Credentials, Hidden};
-use squall_protocol::container::{ContainerRole, EnvValue, Executable, Launch, NodeGrant};
+use squall_protocol::container::{
+    Artifacts, ContainerRole, EnvValue, Executable, Launch, NodeGrant,
+};
 use squall_protocol::manager::Provision;
 use squall_transport::Key;
 
@@ -24,6 +26,8 @@ pub struct Supplies {
 
 #[derive(Default)]
 pub struct Provided {
+    /// Each revision gets the secrets as they are when it begins.
+    revision: u32,
     pub credentials: Option<Credentials>,
     pub secrets: BTreeMap<Name, Hidden>,
 }
@@ -34,8 +38,10 @@ impl Provided {
             EnvValue::Text(_) => true,
             EnvValue::Secret(name) => self.secrets.contains_key(name),
         };
+        let is_text = |value: &EnvValue| matches!(value, EnvValue::Text(_));
+        let mut env = launch.process.env.values();
         (launch.role == ContainerRole::Task || self.credentials.is_some())
-            && launch.process.env.values().all(is_known)
+            && if self.revision == launch.revision { env.all(is_known) } else { env.all(is_text) }
     }
 }
 
@@ -45,22 +51,31 @@ pub async fn gather(
     (grant, launch): (&NodeGrant, &Launch),
     memory: &Memory,
 ) -> Result<Supplies> {
+    let runs_program = launch.process.executable == Executable::Program;
+    let ((program, files), provided) = tokio::try_join!(
+        fetch(host, tenant, &grant.artifacts, runs_program),
+        provide(host, tenant, (grant, launch), memory)
+    )?;
+    Ok(Supplies { program, files, provided })
+}
+
+/// The program and the files, where they are needed.
+pub async fn fetch(
+    host: &Arc<Host>,
+    tenant: &Tenant,
+    wanted: &Artifacts,
+    runs_program: bool,
+) -> Result<(Option<Lease>, Option<Lease>)> {
     let fetches = !matches!(host.mode, Mode::Foreground { .. });
-    let runs_program = fetches && launch.process.executable == Executable::Program;
-    let program = runs_program.then_some(Artifact::Program(grant.artifacts.program));
-    let files = grant.artifacts.files.filter(|_| fetches);
+    let program = (fetches && runs_program).then_some(Artifact::Program(wanted.program));
+    let files = wanted.files.filter(|_| fetches);
     let fetch = |artifact: Option<Artifact>| async move {
         match artifact {
             Some(artifact) => artifacts::fetch(host, tenant, artifact).await.map(Some),
             None => Ok(None),
         }
     };
-    let (program, files, provided) = tokio::try_join!(
-        fetch(program),
-        fetch(files.map(Artifact::Files)),
-        provide(host, tenant, (grant, launch), memory)
-    )?;
-    Ok(Supplies { program, files, provided })
+    tokio::try_join!(fetch(program), fetch(files.map(Artifact::Files)))
 }
 
 async fn provide(
@@ -83,7 +98,8 @@ async fn provide(
         certificate,
         key: key.to_der(),
     });
-    let provided = Arc::new(Provided { credentials, secrets: provisions.secrets });
+    let provided =
+        Arc::new(Provided { revision: launch.revision, credentials, secrets: provisions.secrets });
     *memory.provided.lock() = provided.clone();
     Ok(provided)
 }

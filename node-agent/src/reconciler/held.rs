@@ -40,7 +40,13 @@ impl HeldLaunches {
         Ok(())
     }
 
-    pub fn take(&mut self, grant: GrantId, job: JobId) -> Option<Held> {
+    /// A launch of a later revision stays held.
+    pub fn take_up_to(&mut self, grant: GrantId, job: JobId, revision: u32) -> Option<Held> {
+        let (held, _) = self.launches.get(&(grant, job))?;
+        if held.launch.revision > revision { None } else { self.take(grant, job) }
+    }
+
+    fn take(&mut self, grant: GrantId, job: JobId) -> Option<Held> {
         let (held, _) = self.launches.remove(&(grant, job))?;
         let bytes = self.bytes.remove(&job).expect("it was counted") - weight(&held.launch);
         if bytes > 0 {

@@ -1,22 +1,25 @@
 //! Decides what runs on a node. Grant sets, orders and exits go in; [`Action`]s come out.
 
 mod held;
+mod standing;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use squall_protocol::agent::{GrantChange, Order};
+use squall_protocol::agent::{GrantChange, Order, Uptime};
 use squall_protocol::container::{
-    ContainerReport, ContainerState, Exit, ExitKind, Launch, NodeGrant,
+    Artifacts, ContainerReport, ContainerState, Exit, ExitKind, Launch, NodeGrant,
 };
-use squall_protocol::{Address, Epoch, GrantId, JobId, Refusal, Resources};
+use squall_protocol::{Address, Epoch, GrantId, JobId, Refusal, Resources, TenantName};
 
 use self::held::{Held, HeldLaunches};
+use self::standing::Prefetch;
 
 /// Between SIGTERM and SIGKILL, when no master has chosen the time.
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(2);
+const REVISED: &str = "the job has moved on to a later revision";
 
 /// Who gives an order: the job and grant from its certificate, and the attempt that it claims.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,12 +41,18 @@ pub enum Action {
     Decline(ContainerReport),
     /// The grant has ended and its process is gone.
     Forget(GrantId),
+    /// Answered by [`Reconciler::fetched`]. It replaces any earlier one of the job.
+    Prefetch { job: JobId, tenant: TenantName, revision: u32, artifacts: Artifacts },
+    /// The job's successor has taken over, or been withdrawn.
+    ForgetPrefetch(JobId),
+    /// The processes of leased grants are killed at that time, unless another of these follows.
+    Lease { until: Uptime },
 }
 
 struct Container {
     /// Of the newest launch.
     report: ContainerReport,
-    /// The newest launch, while it waits for its room.
+    /// The newest launch, while it waits for its room or a lease.
     queued: Option<Launch>,
     /// From `Start` until the exit. It may belong to an older launch.
     process: Option<Process>,
@@ -74,6 +83,12 @@ pub struct Reconciler {
     leaving: BTreeSet<GrantId>,
     queued: BTreeSet<GrantId>,
     held: HeldLaunches,
+    prefetches: BTreeMap<JobId, Prefetch>,
+    /// The grants whose processes need the lease.
+    leased: BTreeSet<GrantId>,
+    lease_until: Uptime,
+    uptime: Uptime,
+    lingering: Vec<GrantId>,
     closed: bool,
     actions: VecDeque<Action>,
 }
@@ -121,6 +136,10 @@ impl Reconciler {
         for grant in change.granted {
             self.add_grant(grant);
         }
+        self.lingering = change.lingering;
+        if let Some(asked_at) = change.lease {
+            self.renew_lease(asked_at);
+        }
         self.start_what_fits();
     }
 
@@ -158,8 +177,10 @@ impl Reconciler {
             Order::Launch { grant, launch } if launch.epoch.attempt != master.attempt => {
                 self.decline(grant, Held { master, launch }, "its epoch is of another attempt");
             }
-            Order::Launch { grant, launch } if self.may_order(master, grant) => {
-                self.launch(grant, launch);
+            Order::Launch { grant, launch }
+                if self.knows(grant, &launch) && self.may_order(master, grant) =>
+            {
+                self.launch_as_ordered(grant, Held { master, launch });
                 self.start_what_fits();
             }
             Order::Launch { grant, launch } => {
@@ -208,6 +229,21 @@ impl Reconciler {
         self.start_what_fits();
     }
 
+    /// Whether the node has heard of the grant, and of the revision that the launch belongs to.
+    fn knows(&self, id: GrantId, launch: &Launch) -> bool {
+        self.grants.get(&id).is_some_and(|grant| grant.revision >= launch.revision)
+    }
+
+    fn launch_as_ordered(&mut self, id: GrantId, held: Held) {
+        if !self.may_order(held.master, id) {
+            self.decline(id, held, "the grant is not this master's to launch in");
+        } else if held.launch.revision < self.grants[&id].revision {
+            self.decline(id, held, REVISED);
+        } else {
+            self.launch(id, held.launch);
+        }
+    }
+
     fn may_order(&self, master: Master, id: GrantId) -> bool {
         self.grants.get(&id).is_some_and(|grant| {
             grant.job == master.job
@@ -220,14 +256,24 @@ impl Reconciler {
     fn add_grant(&mut self, grant: NodeGrant) {
         let (id, job, unasked) = (grant.id, grant.job, grant.master.clone());
         self.jobs.entry(job).or_default().grants.insert(id);
+        self.prefetch_for(&grant);
+        if grant.leased {
+            self.leased.insert(id);
+        } else {
+            self.leased.remove(&id);
+        }
+        let revision = grant.revision;
         self.grants.insert(id, grant);
+        // It would start with another revision's artifacts.
+        let queued = self.containers.get(&id).and_then(|container| container.queued.as_ref());
+        if queued.is_some_and(|launch| launch.revision < revision) {
+            self.stop(id, DEFAULT_GRACE, stopped(REVISED));
+        }
         if let Some(launch) = unasked {
             self.launch(id, launch);
         }
-        match self.held.take(id, job) {
-            Some(held) if self.may_order(held.master, id) => self.launch(id, held.launch),
-            Some(held) => self.decline(id, held, "the grant is not this master's to launch in"),
-            None => {}
+        if let Some(held) = self.held.take_up_to(id, job, revision) {
+            self.launch_as_ordered(id, held);
         }
     }
 
@@ -245,7 +291,9 @@ impl Reconciler {
             job.grants.remove(&id);
             if job.grants.is_empty() {
                 self.jobs.remove(&grant.job);
+                self.forget_prefetch(grant.job);
             }
+            self.leased.remove(&id);
         }
         let Some(container) = self.containers.get(&id) else { return };
         if container.process.is_none() {
@@ -297,13 +345,16 @@ impl Reconciler {
     }
 
     fn start_what_fits(&mut self) {
+        let has_lease = self.has_lease();
         self.queued.retain(|id| {
             let container = self.containers.get_mut(id).expect("a queued launch has a container");
             let grant = &self.grants[id];
             // With nobody leaving, no room will come free: the manager's sums are what counts.
             let fits =
                 self.leaving.is_empty() || (self.used + grant.resources).fits_in(self.capacity);
-            if container.process.is_some() || !fits {
+            let may_run =
+                container.report.revision == grant.revision && (has_lease || !grant.leased);
+            if container.process.is_some() || !fits || !may_run {
                 return true;
             }
             let launch = container.queued.take().expect("it is queued");

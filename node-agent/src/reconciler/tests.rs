@@ -70,6 +70,27 @@ impl Bench {
         self.decisions()
     }
 
+    fn change(&mut self, change: GrantChange) -> Vec<String> {
+        self.reconciler.change_grants(GrantChange { version: self.reconciler.version, ..change });
+        self.decisions()
+    }
+
+    fn revise(&mut self, grant: NodeGrant) -> Vec<String> {
+        self.change(GrantChange { granted: vec![grant], ..GrantChange::default() })
+    }
+
+    fn launch_revision(&mut self, revision: u32, count: u64) -> Vec<String> {
+        let launch = Launch { revision, ..launch(1, count) };
+        self.reconciler.order(MASTER, Order::Launch { grant: GrantId(1), launch }, self.now);
+        self.decisions()
+    }
+
+    fn renew(&mut self, asked_at: u64, now: u64) -> Vec<String> {
+        self.reconciler.set_uptime(Duration::from_secs(now));
+        let lease = Some(Duration::from_secs(asked_at));
+        self.change(GrantChange { lease, ..GrantChange::default() })
+    }
+
     fn launch(&mut self, master: Master, id: u64, count: u64) -> Vec<String> {
         let order = Order::Launch { grant: GrantId(id), launch: launch(master.attempt, count) };
         self.reconciler.order(master, order, self.now);
@@ -100,6 +121,9 @@ impl Bench {
             Action::Report(_) => None,
             Action::Decline(report) => Some(format!("decline {}", report.grant)),
             Action::Forget(grant) => Some(format!("forget {grant}")),
+            Action::Prefetch { revision, .. } => Some(format!("prefetch {revision}")),
+            Action::ForgetPrefetch(_) => Some("forget prefetch".to_owned()),
+            Action::Lease { until } => Some(format!("lease {}", until.as_secs())),
         };
         self.reconciler.actions.drain(..).filter_map(describe).collect()
     }
@@ -214,6 +238,61 @@ fn adopted_containers_run_on_if_their_grants_do() {
     assert!(bench.launch(MASTER, 1, 1).is_empty());
 }
 
+#[test]
+fn a_launch_waits_for_its_revision_and_an_older_one_is_refused() {
+    let mut bench = Bench::with_grants(&[1]);
+    assert!(bench.launch_revision(3, 1).is_empty());
+    assert!(bench.revise(NodeGrant { revision: 2, ..grant(1) }).is_empty());
+    assert_eq!(bench.revise(NodeGrant { revision: 3, ..grant(1) }), ["start 1.1"]);
+    assert_eq!(bench.launch_revision(2, 2), ["decline 1"]);
+}
+
+#[test]
+fn a_queued_launch_never_starts_with_a_later_revisions_artifacts() {
+    let mut bench = Bench::with_grants(&[1]);
+    bench.launch_revision(1, 1);
+    assert_eq!(bench.launch_revision(1, 2), ["stop 1"]);
+    assert!(bench.revise(NodeGrant { revision: 2, ..grant(1) })[0].contains("later revision"));
+    assert!(bench.exit(1).is_empty());
+}
+
+#[test]
+fn a_successor_is_fetched_once_and_reported_until_it_takes_over() {
+    let mut bench = Bench::with_grants(&[1, 2]);
+    let awaiting = |id| NodeGrant { successor: Some((2, grant(id).artifacts)), ..grant(id) };
+    assert_eq!(bench.revise(awaiting(1)), ["prefetch 2"]);
+    assert!(bench.revise(awaiting(2)).is_empty());
+    bench.reconciler.fetched(MASTER.job, 1, Ok(()));
+    assert!(bench.reconciler.standing().fetched.is_empty());
+    bench.reconciler.fetched(MASTER.job, 2, Ok(()));
+    assert_eq!(bench.reconciler.standing().fetched[&MASTER.job], (2, Ok(())));
+    assert_eq!(bench.revise(NodeGrant { revision: 2, ..grant(1) }), ["forget prefetch"]);
+    assert!(bench.reconciler.standing().fetched.is_empty());
+}
+
+#[test]
+fn a_singleton_starts_only_on_a_fresh_lease() {
+    let mut bench = Bench::with_grants(&[]);
+    assert_eq!(bench.reconciler.lease_request(), None);
+    bench.revise(NodeGrant { leased: true, ..grant(1) });
+    assert!(bench.reconciler.lease_request().is_some());
+    assert!(bench.launch(MASTER, 1, 1).is_empty());
+    // As when the agent was frozen before it read the answer.
+    assert_eq!(bench.renew(10, 60), ["lease 15"]);
+    assert_eq!(bench.renew(60, 61), ["lease 65", "start 1.1"]);
+    assert!(bench.renew(59, 61).is_empty());
+}
+
+#[test]
+fn an_old_copy_is_reported_gone_only_once_its_process_is() {
+    let mut bench = Bench::with_grants(&[1]);
+    bench.launch(MASTER, 1, 1);
+    bench.change(GrantChange { lingering: vec![GrantId(1), GrantId(2)], ..whole_set(0, vec![]) });
+    assert_eq!(bench.reconciler.standing().gone, [GrantId(2)]);
+    bench.exit(1);
+    assert_eq!(bench.reconciler.standing().gone, [GrantId(1), GrantId(2)]);
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     /// Ends the oldest grants, and makes as many new ones as there is room for.
@@ -268,7 +347,7 @@ impl World {
                 }
                 Action::Stop { grant, .. } => *self.processes.get_mut(&grant).unwrap() = true,
                 Action::Forget(grant) => assert!(!self.processes.contains_key(&grant)),
-                Action::Report(_) | Action::Decline(_) => {}
+                _ => {}
             }
         }
         for (grant, stopping) in &self.processes {

@@ -28,9 +28,9 @@ use squall_protocol::container::{Exit, ExitKind};
 pub use self::output::Destination;
 use self::output::Pump;
 use crate::container::journal::{self, Entry, Pids};
-use crate::exit;
 use crate::linux::process::{self, Signals};
 use crate::linux::sandbox::Sandbox;
+use crate::{exit, lease};
 
 /// The hidden subcommand that must lead to [`shim_main`].
 pub const SHIM_COMMAND: &str = "__shim";
@@ -54,6 +54,8 @@ pub struct Spec {
     pub terminate_group: bool,
     pub output: Destination,
     pub dies_with_agent: bool,
+    /// A singleton is killed when the lease in this file lapses.
+    pub lease: Option<PathBuf>,
     pub sandbox: Option<Sandbox>,
 }
 
@@ -94,6 +96,10 @@ fn run(mut agent: &UnixStream, journal: &File, socket: Option<OwnedFd>) -> Resul
     let signals = Signals::take_over(&[Signal::CHILD, TERMINATE, KILL])?;
     process::become_shim()?;
     let spec = Spec::receive(agent)?;
+    let lease = spec.lease.as_deref().map(lease::Guard::open).transpose()?;
+    if lease.as_ref().is_some_and(|lease| !lease.holds()) {
+        return Ok(lapsed());
+    }
     let child = child::start(&spec, socket)?;
     let pump = Pump::start(child.stdout, child.stderr, &spec.output)?;
     let pids = Pids { shim: process::host_pid()?, process: child.host_pid };
@@ -101,9 +107,10 @@ fn run(mut agent: &UnixStream, journal: &File, socket: Option<OwnedFd>) -> Resul
     // If the agent is gone, its successor reads the journal.
     let _ = agent.write_all(&child.host_pid.to_le_bytes());
 
-    let status = supervise(&spec, child.pid, signals, agent)?;
+    let status = supervise(&spec, child.pid, signals, agent, lease)?;
     process::end_descendants()?;
     let output = pump.finish();
+    let Some(status) = status else { return Ok(lapsed()) };
     let sandbox = spec.sandbox.filter(|sandbox| sandbox.cgroup.ran_out_of_memory());
     let exceeded_memory = sandbox.map(|sandbox| sandbox.limits.memory_bytes);
     Ok(match output.failure {
@@ -114,13 +121,19 @@ fn run(mut agent: &UnixStream, journal: &File, socket: Option<OwnedFd>) -> Resul
     })
 }
 
-/// Returns when the main process has ended.
+fn lapsed() -> Exit {
+    let reason = "stopped: it is a singleton, and its node's lease from the managers ran out";
+    exit::because(ExitKind::Stopped, reason)
+}
+
+/// Returns when the main process has ended: with nothing, if that was for want of a lease.
 fn supervise(
     spec: &Spec,
     main: Pid,
     mut signals: Signals,
     agent: &UnixStream,
-) -> Result<ExitStatus> {
+    mut lease: Option<lease::Guard>,
+) -> Result<Option<ExitStatus>> {
     let mut lifeline = spec.dies_with_agent.then_some(agent);
     let mut throttle = spec.sandbox.as_ref().map(|it| (it, Instant::now() + UNTHROTTLED_START));
     let mut throttled: Option<&Sandbox> = None;
@@ -130,6 +143,8 @@ fn supervise(
     loop {
         let mut sources = vec![PollFd::new(&signals, PollFlags::IN)];
         sources.extend(lifeline.map(|agent| PollFd::new(agent, PollFlags::IN)));
+        let before_lease = sources.len();
+        sources.extend(lease.as_ref().map(|lease| PollFd::new(lease, PollFlags::IN)));
         let timeout = throttle.map(|(_, at)| at.saturating_duration_since(Instant::now()));
         let timeout = timeout.map(Timespec::try_from).transpose()?;
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, timeout.as_ref()))?;
@@ -139,17 +154,22 @@ fn supervise(
             let _ = sandbox.cgroup.limit_cpu(sandbox.limits.max_millicores);
             throttled = Some(sandbox);
         }
-        let signal = match sources.iter().position(|source| !source.revents().is_empty()) {
+        // The lease is looked at first.
+        let signal = match sources.iter().rposition(|source| !source.revents().is_empty()) {
+            Some(source) if source == before_lease => lease.take_if(|it| !it.holds()).map(|_| KILL),
             Some(0) => signals.next()?,
             Some(_) => lifeline.take().map(|_| KILL),
             None => None,
         };
         // A signal fails to arrive only if its target has just ended, which the next turn sees.
         let _ = match signal {
-            Some(TERMINATE) if spec.terminate_group => {
-                rustix::process::kill_process_group(main, Signal::TERM)
-            }
-            Some(TERMINATE) => rustix::process::kill_process(main, Signal::TERM),
+            // A frozen process would otherwise sit out its whole grace.
+            Some(TERMINATE) => [Signal::TERM, Signal::CONT].into_iter().try_for_each(|signal| {
+                match spec.terminate_group {
+                    true => rustix::process::kill_process_group(main, signal),
+                    false => rustix::process::kill_process(main, signal),
+                }
+            }),
             Some(KILL) => {
                 let killed = rustix::process::kill_process_group(main, Signal::KILL);
                 unthrottle(throttled.take());
@@ -160,7 +180,8 @@ fn supervise(
         while let Some((pid, status)) = rustix::process::wait(WaitOptions::NOHANG)? {
             if pid == main {
                 unthrottle(throttled);
-                return Ok(ExitStatus::from_raw(status.as_raw()));
+                let has_lapsed = spec.lease.is_some() && lease.is_none();
+                return Ok((!has_lapsed).then(|| ExitStatus::from_raw(status.as_raw())));
             }
         }
     }

@@ -2,7 +2,10 @@
 //! liveness and reports. Events and the time go in; commands to propose and topics to wake come
 //! out. A new leader starts afresh from the state, with every timer at zero.
 
+mod changes;
+mod drains;
 mod jobs;
+mod leases;
 mod nodes;
 mod status;
 #[cfg(test)]
@@ -22,6 +25,8 @@ use crate::state::{Change, Command, Ending, Observed, State};
 const GRANTS_PER_ROUND: usize = 4096;
 /// Each may carry a few KiB of words, and an entry must fit a frame.
 const ENDINGS_PER_ENTRY: usize = 256;
+/// A node that is silent for this long is lost, unless the manager is told otherwise.
+pub const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug)]
@@ -51,12 +56,18 @@ pub enum Topic {
 pub struct SessionId(pub u64);
 
 pub struct Leader {
+    began: Instant,
+    lost_after: Duration,
     scheduler: Scheduler,
     /// Those that are not lost.
     nodes: BTreeMap<NodeId, nodes::NodeWatch>,
     jobs: BTreeMap<JobId, jobs::JobWatch>,
     observed: BTreeMap<GrantId, (Epoch, Observed)>,
     job_timers: BTreeSet<(Instant, JobId)>,
+    /// When each node's lease was last renewed, while that may still hold.
+    leased: BTreeMap<NodeId, Instant>,
+    /// Those that were all that was left of their jobs on a draining node, at the last roll call.
+    masters_to_move: BTreeSet<GrantId>,
     next_roll_call: Instant,
     next_sweep: Instant,
     next_round: Option<Instant>,
@@ -67,11 +78,15 @@ pub struct Leader {
 impl Leader {
     pub fn new(state: &State, now: Now) -> Self {
         let mut leader = Self {
+            began: now.instant,
+            lost_after: DEFAULT_LOST_AFTER,
             scheduler: Scheduler::new(GrantId(state.last.grant + 1)),
             nodes: BTreeMap::new(),
             jobs: BTreeMap::new(),
             observed: BTreeMap::new(),
             job_timers: BTreeSet::new(),
+            leased: BTreeMap::new(),
+            masters_to_move: BTreeSet::new(),
             next_roll_call: now.instant,
             next_sweep: now.instant + SWEEP_INTERVAL,
             next_round: Some(now.instant),
@@ -97,6 +112,10 @@ impl Leader {
         leader
     }
 
+    pub fn with_lost_after(self, lost_after: Duration) -> Self {
+        Self { lost_after, ..self }
+    }
+
     /// Call for each change, in order, with the state as it is after that change's entry.
     pub fn handle_change(&mut self, state: &State, change: Change, now: Now) {
         match change {
@@ -112,6 +131,12 @@ impl Leader {
             Change::Node(node) => self.node_changed(state, node, now),
             Change::Submitted(job) => self.job_submitted(state, job, now),
             Change::Job(job) => return self.job_changed(state, job, now),
+            Change::Successor(job) => {
+                self.announce_grants(state, job);
+                return self.job_changed(state, job, now);
+            }
+            Change::Revised(job) => self.job_revised(state, job, now),
+            Change::Lingering(old) => self.lingering_changed(state, &old),
             Change::MasterRestarted(job) => return self.master_launched(state, job, now),
             Change::JobEnded(job) => self.job_ended(job),
             Change::History(job) => return self.wake(Topic::Status(job)),
@@ -128,6 +153,8 @@ impl Leader {
             Change::GrantEnded { id, grant, reason } => {
                 self.scheduler.grant_ended(id);
                 self.observed.remove(&id);
+                self.watch(grant.job).change.exits.remove(&id);
+                self.wake(Topic::Node(grant.node));
                 self.announce_grant(grant.node, id, nodes::News::Ended(reason));
                 if grant.slot.is_none() {
                     self.master_gone(state, grant.job, now);
@@ -142,7 +169,7 @@ impl Leader {
     /// The commands to commit, in order, before this is called again. The scheduler already counts
     /// on them: if any may have been lost, start again with a new `Leader`.
     pub fn decide(&mut self, state: &State, now: Now) -> Vec<Command> {
-        self.call_roll(now);
+        self.call_roll(state, now);
         self.run_job_timers(state, now);
         if now.instant >= self.next_sweep {
             self.next_sweep = now.instant + SWEEP_INTERVAL;
@@ -164,7 +191,8 @@ impl Leader {
 
     /// When [`Self::decide`] is due, if nothing happens first.
     pub fn next_deadline(&self) -> Instant {
-        let roll_call = (!self.nodes.is_empty()).then_some(self.next_roll_call);
+        let is_idle = self.nodes.is_empty() && self.jobs.is_empty();
+        let roll_call = (!is_idle).then_some(self.next_roll_call);
         let job = self.job_timers.first().map(|(due, _)| *due);
         [roll_call, job, self.next_round].into_iter().flatten().fold(self.next_sweep, Instant::min)
     }

@@ -5,8 +5,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use squall_protocol::agent::{AgentUpdate, GrantChange};
+use squall_protocol::agent::{AgentUpdate, GrantChange, Standing, Uptime};
 use squall_protocol::container::{ContainerReport, ContainerState, ExitKind};
+use squall_protocol::job::Layout;
 use squall_protocol::limits::MAX_FRAME_BYTES;
 use squall_protocol::{Address, GrantId, JobId, NodeId, Refusal};
 
@@ -15,7 +16,6 @@ use crate::format::encoded_len;
 use crate::state::{Command, Observed, State};
 use crate::words::clean;
 
-const LOST_AFTER: Duration = Duration::from_secs(5);
 const ROLL_CALL_INTERVAL: Duration = Duration::from_millis(500);
 /// Leaves room for the last grant taken, and for the rest of a complete set.
 const CHANGE_BYTES: usize = MAX_FRAME_BYTES / 4;
@@ -24,16 +24,22 @@ pub struct NodeWatch {
     heard: Instant,
     /// Its loss has been proposed.
     given_up: bool,
-    session: Option<Session>,
+    pub session: Option<Session>,
+    /// As in its last [`Standing`].
+    pub fetched: BTreeMap<JobId, (u32, Result<(), String>)>,
 }
 
-struct Session {
+pub struct Session {
     id: SessionId,
     /// The managers that the agent knows of. `None` until it has had its complete set.
     managers: Option<Vec<Address>>,
     /// A grant that ends unannounced leaves this, so an agent that does not read costs no more
     /// than the grants that it knows and those that it has.
     untold: BTreeMap<GrantId, News>,
+    /// As the agent was last told.
+    lingering: Vec<GrantId>,
+    /// A renewal that it has yet to be told of.
+    pub lease: Option<Uptime>,
 }
 
 pub enum News {
@@ -55,13 +61,18 @@ impl Leader {
             }
             return;
         };
-        let fresh = NodeWatch { heard: now.instant, given_up: false, session: None };
+        let fresh = NodeWatch {
+            heard: now.instant,
+            given_up: false,
+            session: None,
+            fetched: BTreeMap::new(),
+        };
         let watch = self.nodes.entry(id).or_insert(fresh);
         self.scheduler.set_node(id, &node.spec, node.sole_tenant.as_ref());
-        if watch.session.is_none() {
+        if watch.session.is_none() || node.drain_deadline.is_some() {
             self.scheduler.close_node(id);
         }
-        // Its address may have changed.
+        // Its address or its drain may have changed.
         node.grants.iter().for_each(|grant| self.wake_job(state.grants[grant].job));
     }
 
@@ -75,7 +86,13 @@ impl Leader {
     ) -> Result<(), Refusal> {
         let watch = self.nodes.get_mut(&id).ok_or_else(replaced)?;
         watch.heard = now.instant;
-        watch.session = Some(Session { id: session, managers: None, untold: BTreeMap::new() });
+        watch.session = Some(Session {
+            id: session,
+            managers: None,
+            untold: BTreeMap::new(),
+            lingering: Vec::new(),
+            lease: None,
+        });
         self.node_changed(state, id, now);
         self.reschedule(now);
         Ok(())
@@ -100,6 +117,15 @@ impl Leader {
         self.nodes.get_mut(&id).filter(|watch| is_current(watch)).ok_or_else(replaced)
     }
 
+    pub(super) fn session_of(
+        &mut self,
+        id: NodeId,
+        session: SessionId,
+    ) -> Result<&mut Session, Refusal> {
+        Ok(self.node_in_session(id, session)?.session.as_mut().expect("in session"))
+    }
+
+    /// A request for a lease is answered by [`Self::renew_lease`].
     pub fn handle_agent_update(
         &mut self,
         state: &State,
@@ -109,10 +135,29 @@ impl Leader {
         now: Now,
     ) -> Result<(), Refusal> {
         self.node_in_session(node, session)?.heard = now.instant;
-        if let AgentUpdate::Containers(reports) = update {
-            reports.into_iter().for_each(|report| self.observe(state, node, report, now));
+        match update {
+            AgentUpdate::Heartbeat | AgentUpdate::Renew(_) => {}
+            AgentUpdate::Containers(reports) => {
+                reports.into_iter().for_each(|report| self.observe(state, node, report, now));
+            }
+            AgentUpdate::Standing(standing) => self.note_standing(state, node, standing, now),
         }
         Ok(())
+    }
+
+    fn note_standing(&mut self, state: &State, node: NodeId, standing: Standing, now: Now) {
+        let Standing { mut fetched, gone } = standing;
+        self.note_gone(state, node, gone);
+        fetched.retain(|job, _| state.jobs.get(job).is_some_and(|job| job.successor().is_some()));
+        for why in fetched.values_mut().filter_map(|(_, outcome)| outcome.as_mut().err()) {
+            clean(why, &[]);
+        }
+        let jobs: Vec<_> = fetched.keys().copied().collect();
+        self.nodes.get_mut(&node).expect("in session").fetched = fetched;
+        for job in jobs {
+            self.review(state, job, now);
+            self.wake(Topic::Master(job));
+        }
     }
 
     fn observe(&mut self, state: &State, node: NodeId, mut report: ContainerReport, now: Now) {
@@ -137,15 +182,23 @@ impl Leader {
             Some((_, before)) => before.restarted_for.clone(),
             None => String::new(),
         };
-        if let (None, ContainerState::Exited(exit)) = (grant.slot, &report.state) {
-            self.master_exited(state, grant.job, report.epoch.attempt, exit, now);
+        if let ContainerState::Exited(exit) = &report.state {
+            let is_known = self.observed.get(&id).is_some_and(|(epoch, before)| {
+                *epoch == report.epoch && matches!(before.state, ContainerState::Exited(_))
+            });
+            if !is_known && report.revision == state.jobs[&grant.job].revision {
+                self.count_exit(state, id, exit, now);
+            }
+            if grant.slot.is_none() {
+                self.master_exited(state, grant.job, report.epoch.attempt, exit, now);
+            }
         }
         let ContainerReport { role, restarts, state, epoch, .. } = report;
         self.observed.insert(id, (epoch, Observed { role, restarts, state, restarted_for }));
         self.wake(Topic::Status(grant.job));
     }
 
-    pub(super) fn call_roll(&mut self, now: Now) {
+    pub(super) fn call_roll(&mut self, state: &State, now: Now) {
         let Some(late_by) = now.instant.checked_duration_since(self.next_roll_call) else { return };
         self.next_roll_call = now.instant + ROLL_CALL_INTERVAL;
         for (id, watch) in &mut self.nodes {
@@ -153,10 +206,15 @@ impl Leader {
             if late_by > ROLL_CALL_INTERVAL {
                 watch.heard = now.instant.min(watch.heard + late_by);
             }
-            if now.instant >= watch.heard + LOST_AFTER && !mem::replace(&mut watch.given_up, true) {
+            if now.instant >= watch.heard + self.lost_after
+                && !mem::replace(&mut watch.given_up, true)
+            {
                 self.outbox.push(Command::LoseNode(*id));
             }
         }
+        self.replace_silent_masters(state, late_by > ROLL_CALL_INTERVAL, now);
+        self.review_drains(state, now);
+        self.review_leases(state, now);
     }
 
     pub(super) fn announce_grant(&mut self, node: NodeId, grant: GrantId, news: News) {
@@ -186,20 +244,30 @@ impl Leader {
         version: u64,
         managers: Vec<Address>,
     ) -> Result<Option<GrantChange>, Refusal> {
-        let session = self.node_in_session(node, session)?.session.as_mut().expect("in session");
-        if session.untold.is_empty() && session.managers.as_ref() == Some(&managers) {
+        let session = self.session_of(node, session)?;
+        let lingering = state.lingering.iter().filter(|(_, old)| old.node == node);
+        let lingering: Vec<_> = lingering.map(|(grant, _)| *grant).collect();
+        if session.untold.is_empty()
+            && session.managers.as_ref() == Some(&managers)
+            && session.lingering == lingering
+            && session.lease.is_none()
+        {
             return Ok(None);
         }
         let complete = session.managers.replace(managers.clone()).is_none();
-        let mut change = GrantChange { version, complete, managers, ..GrantChange::default() };
+        let mut change =
+            GrantChange { version, complete, managers, lingering, ..GrantChange::default() };
+        session.lingering.clone_from(&change.lingering);
         let mut bytes = 0;
         if complete {
             session.untold.clear();
             for &id in &state.nodes[&node].grants {
                 let mut grant = state.node_grant(id);
-                bytes += encoded_len(&grant.master);
-                // A set must fit one frame, so large launches follow as changes.
-                if grant.master.take_if(|_| bytes > CHANGE_BYTES).is_some() {
+                bytes += encoded_len(&(&grant.master, &grant.layout));
+                // A set must fit one frame, so large parts follow as changes. Until they do, the
+                // grant has no revision, and nothing is launched in it.
+                if bytes > CHANGE_BYTES {
+                    (grant.master, grant.layout, grant.revision) = (None, Layout::default(), 0);
                     session.untold.insert(id, News::Changed);
                 }
                 change.granted.push(grant);
@@ -217,6 +285,8 @@ impl Leader {
                 change.granted.push(grant);
             }
         }
+        // The agent must know which grants have ended before it may run singletons in any.
+        change.lease = session.lease.take_if(|_| session.untold.is_empty());
         Ok(Some(change))
     }
 }

@@ -1,13 +1,13 @@
 //! Jobs as people see them.
 
 use squall_protocol::container::ContainerState;
-use squall_protocol::job::{JobSpec, JobStatus, JobSummary};
+use squall_protocol::job::{ChangePhase, JobChange, JobSpec, JobStatus, JobSummary};
 use squall_protocol::limits::MAX_FRAME_BYTES;
 use squall_protocol::{JobId, Name, Refusal, TenantName};
 
 use super::Leader;
 use super::jobs::Master;
-use crate::state::{Job, State};
+use crate::state::State;
 use crate::words::clip;
 
 /// The reasons in one reply share this much, so that it fits a frame however many there are.
@@ -31,7 +31,7 @@ impl Leader {
         let ids = state.tenants_within(within).flat_map(|(_, tenant)| tenant.jobs.values());
         let mut jobs: Vec<_> = ids
             .map(|id| match state.jobs.get(id) {
-                Some(job) => self.summary(*id, job),
+                Some(_) => self.summary(state, *id),
                 None => state.ended_jobs[id].summary.clone(),
             })
             .collect();
@@ -51,12 +51,24 @@ impl Leader {
                     state.container_status(&state.grants[grant], observed)
                 });
                 let report = self.jobs[&id].report.clone();
-                JobStatus { summary: self.summary(id, job), containers: live.collect(), report }
+                JobStatus {
+                    summary: self.summary(state, id),
+                    containers: live.collect(),
+                    report,
+                    revisions: job.revisions(),
+                    resumes_from: job.resumes_from,
+                }
             }
             None => {
                 let job = &state.ended_jobs[&id];
                 let (summary, report) = (job.summary.clone(), job.report.clone());
-                JobStatus { summary, containers: Vec::new(), report }
+                JobStatus {
+                    summary,
+                    containers: Vec::new(),
+                    report,
+                    revisions: job.revisions.clone(),
+                    resumes_from: job.resumes_from,
+                }
             }
         };
         let ended = history.containers.iter().rev().map(|(_, container)| container.clone());
@@ -71,10 +83,17 @@ impl Leader {
         Ok(status)
     }
 
-    fn summary(&self, id: JobId, job: &Job) -> JobSummary {
-        let watch = &self.jobs[&id];
+    fn summary(&self, state: &State, id: JobId) -> JobSummary {
+        let (job, watch) = (&state.jobs[&id], &self.jobs[&id]);
         let mut reasons = Vec::new();
         reasons.extend(job.kill.as_ref().map(|kill| format!("{}, and draining", kill.reason)));
+        // A rollback is news until the next change, since the job is not what was last asked for.
+        let is_news =
+            |it: &&JobChange| !matches!(it.phase, ChangePhase::Done | ChangePhase::Declined);
+        reasons.extend(job.changes.last().filter(is_news).map(JobChange::to_string));
+        if state.awaits_old_copy(job) {
+            reasons.push("waiting until an earlier copy of this singleton is gone".to_owned());
+        }
         reasons.extend(self.scheduler.why_waiting(id));
         let restarted_for = &job.master_restarted_for;
         if let Master::BackingOff { cause, .. } = &watch.master {

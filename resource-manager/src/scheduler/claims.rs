@@ -25,6 +25,8 @@ pub enum Purpose {
     Reclaim(Step),
     /// Room builds up as smaller containers end.
     Reserve(Step),
+    /// A job's new revision has yet to get containers in place of those that did not suit it.
+    Revise,
 }
 
 pub struct Claim {
@@ -122,6 +124,7 @@ impl Scheduler {
                 }
                 Purpose::Reclaim(step) => self.place_reclaimed(id, step, &mut claim, now),
                 Purpose::Reserve(_) => self.place_step(id, now),
+                Purpose::Revise => self.place_revised(id, &claim, now),
             };
             if !settled && now < claim.until {
                 self.stake(id, Claim { worth_trying: false, ..claim });
@@ -140,7 +143,7 @@ impl Scheduler {
         }
     }
 
-    fn place_step(&mut self, id: JobId, now: Instant) -> bool {
+    pub(super) fn place_step(&mut self, id: JobId, now: Instant) -> bool {
         let spots = self.jobs[&id].step().and_then(|step| self.find_spots(id, step).ok());
         spots.map(|spots| self.grant(id, spots, now)).is_some()
     }

@@ -21,7 +21,7 @@ pub struct Step {
 
 impl Step {
     pub fn first(spec: &JobSpec) -> Self {
-        let unit = &spec.smallest_unit;
+        let unit = spec.unit();
         Self { master: Some(spec.master_resources), each: unit.each, count: unit.count }
     }
 
@@ -89,6 +89,7 @@ pub struct Job {
     pub by_node: BTreeMap<NodeId, BTreeSet<GrantId>>,
     /// `None` until the master has asked.
     pub wanted: Option<Wanted>,
+    pub held_back: bool,
 
     /// How many containers have been told to leave each node.
     pub leaving_by_node: BTreeMap<NodeId, usize>,
@@ -117,6 +118,7 @@ impl Job {
             slots: BTreeMap::new(),
             by_node: BTreeMap::new(),
             wanted: None,
+            held_back: false,
             leaving_by_node: BTreeMap::new(),
             leaving: 0,
             master_is_leaving: false,
@@ -132,7 +134,7 @@ impl Job {
             let count = if self.slots.is_empty() { self.first_step.count } else { 0 };
             return Some(Step { count, ..self.first_step });
         }
-        let wanted = self.wanted.as_ref().filter(|_| !self.master_is_leaving)?;
+        let wanted = self.wanted.as_ref().filter(|_| !self.master_is_leaving && !self.held_back)?;
         let count = if wanted.gang { wanted.missing.len() } else { wanted.missing.len().min(1) };
         (count > 0).then_some(Step { master: None, each: self.each, count: count as u32 })
     }

@@ -12,6 +12,7 @@ mod placing;
 mod planning;
 mod preemption;
 mod reasons;
+mod revising;
 mod room;
 mod tenants;
 #[cfg(test)]
@@ -34,6 +35,7 @@ use self::ledger::Grant;
 use self::nodes::Nodes;
 use self::placing::Obstacle;
 use self::preemption::Warning;
+pub use self::revising::suits;
 use self::tenants::Tenants;
 
 /// A review looks at every waiting job, so reviews are spaced by how many there are.

@@ -6,7 +6,7 @@ use squall_protocol::{JobId, Resources, TenantName};
 
 use super::Scheduler;
 use super::claims::Purpose;
-use super::job::Step;
+use super::job::{Siting, Step};
 use super::nodes::{Node, Selector};
 use super::tenants::{Queue, QueueId};
 
@@ -69,6 +69,18 @@ impl Scheduler {
         path.find_map(|id| exceeds_maximum(Step::first(spec), &self.tenants[id]))
     }
 
+    /// Says so if the open nodes could not run a job as `spec` describes it, even if they were empty.
+    pub fn why_nodes_cannot_run(&self, id: JobId, spec: &JobSpec) -> Option<String> {
+        let job = &self.jobs[&id];
+        let for_others = Siting::new(&job.platform, &spec.smallest_unit.placement).selector;
+        self.unfit_even_if_empty(
+            job.leaf,
+            Step::first(spec),
+            &job.master_siting.selector,
+            &for_others,
+        )
+    }
+
     /// `None` if the job waits for nothing.
     pub fn why_waiting(&self, id: JobId) -> Option<String> {
         let job = self.jobs.get(&id)?;
@@ -79,7 +91,7 @@ impl Scheduler {
             Some(Purpose::Reclaim(_)) => {
                 return Some(format!("waiting for borrowed room to be given back for {needs}"));
             }
-            Some(Purpose::Reserve(_)) | None => {}
+            Some(Purpose::Reserve(_) | Purpose::Revise) | None => {}
         }
         let mut path = self.tenants.path(job.leaf);
         if let Some(reason) = path.find_map(|id| exceeds_maximum(step, &self.tenants[id])) {
@@ -159,7 +171,7 @@ impl Scheduler {
     fn suitable_nodes(&self, leaf: QueueId, selector: &Selector) -> Result<Vec<&Node>, String> {
         let mut nodes: Vec<_> = self.nodes.iter().filter(|node| node.open).collect();
         if nodes.is_empty() {
-            return Err("no node is ready; start an agent".to_owned());
+            return Err("no node is ready; start an agent, or undrain a node".to_owned());
         }
         let platform = selector.platform.as_deref().unwrap_or_default();
         nodes.retain(|node| node.spec.platform == platform);

@@ -37,7 +37,7 @@ pub fn authorize(
         named.as_ref().is_none_or(|named| own.contains(named))
     };
     let uses =
-        |tenant| is_admin || matches!(who, Who::Member(Role::User(own)) if within(own, tenant));
+        |tenant: &_| is_admin || matches!(who, Who::Member(Role::User(own)) if within(own, tenant));
     let views = |tenant| {
         uses(tenant) || matches!(who, Who::Member(Role::Viewer(own)) if within(own, tenant))
     };
@@ -52,16 +52,27 @@ pub fn authorize(
             is_admin
         }
 
+        DrainNode(_) | RemoveNode(_) | WatchNode(_) => is_admin,
+
         ReadAudit(call) => uses(&call.tenant),
         SetSecret(call) => uses(&call.tenant),
         ListSecrets(call) => uses(&call.tenant),
         RemoveSecret(call) => uses(&call.tenant),
-        Upload(call) => uses(&call.tenant),
+        ReadState(call) => uses(&call.job.tenant),
+        RemoveState(call) => uses(&call.job.tenant),
+        Upload(call) => match who {
+            Who::Container { tenant, .. } => call.tenant.as_ref().is_none_or(|it| it == tenant),
+            _ => uses(&call.tenant),
+        },
         Submit(call) => uses(&call.job.tenant),
         SetActive(call) => uses(&call.job.tenant),
         Kill(call) => uses(&call.job.tenant),
+        Update(call) => uses(&call.submit.job.tenant),
+        Rebalance(call) => uses(&call.job.tenant),
+        Rollback(call) => uses(&call.job.tenant),
 
         ListTenants(_) | ListNodes(_) => views(&None),
+        ListState(call) => views(&call.tenant),
         ListJobs(call) => views(&call.tenant),
         Status(call) => views(&call.job.tenant),
         Logs(call) => views(&call.job.tenant),
@@ -69,9 +80,16 @@ pub fn authorize(
 
         ServeNode(_) => matches!(who, Who::Member(Role::Agent(_))),
         Provision(call) => node.is_some_and(|node| node.grants.contains(&call.grant)),
+        Download(call) if let Who::Container { tenant, job, .. } = who => {
+            *tenant == call.tenant && state.jobs[job].saved.blobs.contains(&call.hash)
+        }
+        Download(call) if uses(&Some(call.tenant.clone())) => {
+            state.saved_in(&call.tenant).any(|(_, saved, _)| saved.blobs.contains(&call.hash))
+        }
         Download(call) => node.into_iter().flat_map(|node| &node.grants).any(|grant| {
             let job = &state.jobs[&state.grants[grant].job];
-            job.tenant == call.tenant && hashes(&job.spec.artifacts).any(|hash| hash == call.hash)
+            let mut needed = job.specs().flat_map(|spec| hashes(&spec.artifacts));
+            job.tenant == call.tenant && needed.any(|hash| hash == call.hash)
         }),
 
         // These name no job: a master can speak only of its own.
@@ -144,6 +162,7 @@ impl Caller {
     pub fn scope(&self, named: Option<TenantName>) -> Option<TenantName> {
         named.or_else(|| match &self.who {
             Who::Member(Role::User(own) | Role::Viewer(own)) => Some(own.clone()),
+            Who::Container { tenant, .. } => Some(tenant.clone()),
             _ => None,
         })
     }
@@ -158,8 +177,11 @@ impl Caller {
     }
 
     pub fn job(&self) -> JobId {
-        let Who::Container { job, .. } = self.who else { unreachable!("a master's call") };
-        job
+        self.container_of().expect("a master's call")
+    }
+
+    pub fn container_of(&self) -> Option<JobId> {
+        if let Who::Container { job, .. } = self.who { Some(job) } else { None }
     }
 
     pub fn manager(&self) -> ManagerId {

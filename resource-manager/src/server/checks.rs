@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 use squall_protocol::container::EnvValue;
-use squall_protocol::job::JobSpec;
+use squall_protocol::job::{JobSpec, Layout};
 use squall_protocol::limits::*;
-use squall_protocol::manager::ManagerCall;
+use squall_protocol::manager::{ManagerCall, Update};
 use squall_protocol::master::MasterUpdate;
 use squall_protocol::units::format_size;
 use squall_protocol::{Refusal, Resources};
@@ -46,23 +46,35 @@ pub fn check_call(call: &ManagerCall) -> Result<(), Refusal> {
     match call {
         ManagerCall::SetTenants(call) => encoded("the list of tenants", call, MAX_SPEC_BYTES),
         ManagerCall::SetSecret(call) => size("the secret", call.value.0.len(), MAX_SECRET_BYTES),
-        ManagerCall::Submit(call) => {
+        ManagerCall::Submit(call) | ManagerCall::Update(Update { submit: call, .. }) => {
             size("the job's platform", call.platform.len(), MAX_LABEL_BYTES)?;
             check_job(&call.spec)
         }
+        ManagerCall::Rebalance(call) => check_layout(&call.layout),
         ManagerCall::Tap(call) => size("the component", call.component.len(), MAX_LABEL_BYTES),
         ManagerCall::ServeNode(call) => {
             count("volumes", call.node.volumes.len(), MAX_VOLUMES)?;
             encoded("the node's description, with its labels,", &call.node, MAX_LABEL_BYTES)
         }
         ManagerCall::WriteRecord(call) => {
+            count("blobs", call.record.blobs.len(), MAX_RECORD_BLOBS)?;
             size("the record", call.record.bytes.len(), MAX_RECORD_BYTES)
         }
         _ => Ok(()),
     }
 }
 
+fn check_layout(layout: &Layout) -> Result<(), Refusal> {
+    if layout.workers.iter().chain(layout.parallelism.values()).any(|count| *count == 0) {
+        let text = "a job needs at least one worker, and each component at least one task";
+        return Err(Refusal::Invalid(text.to_owned()));
+    }
+    count("containers", layout.workers.unwrap_or(0) as usize, MAX_SLOTS)?;
+    encoded("the layout", layout, MAX_LABEL_BYTES)
+}
+
 fn check_job(spec: &JobSpec) -> Result<(), Refusal> {
+    check_layout(&spec.layout)?;
     encoded("the job's definition", spec, MAX_SPEC_BYTES)?;
     encoded("the placement", &spec.smallest_unit.placement, MAX_LABEL_BYTES)?;
     count("secrets", spec.secrets.len(), MAX_JOB_SECRETS)?;

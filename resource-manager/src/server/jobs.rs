@@ -23,10 +23,11 @@ impl Exchange<'_> {
         self.server.replica.read().state.job_named(&self.caller.tenant(job.tenant), &job.name)
     }
 
-    pub(super) async fn submit(&mut self, Submit { job, spec, platform }: Submit) -> Result<()> {
+    pub(super) async fn submit(&mut self, call: Submit) -> Result<()> {
+        let Submit { job, spec, platform, fresh } = call;
         let (tenant, name, spec) = (self.caller.tenant(job.tenant), job.name, Box::new(spec));
         self.server.replica.lead(|leader, _, _| leader.check_fit(&tenant, &name, &spec))?;
-        let id = self.commit(Command::Submit { tenant, name, spec, platform }).await?;
+        let id = self.commit(Command::Submit { tenant, name, spec, platform, fresh }).await?;
         self.sender.reply::<Submit>(&JobId(id)).await
     }
 
@@ -74,7 +75,7 @@ impl Exchange<'_> {
     pub(super) async fn read_record(&mut self) -> Result<()> {
         let job = self.caller.job();
         self.read::<ReadRecord>(|state| match state.jobs.get(&job) {
-            Some(job) => Ok(job.record.clone()),
+            Some(job) => Ok(job.saved.record.clone()),
             None => Err(Refusal::Stale("the job has ended".to_owned())),
         })
         .await

@@ -29,7 +29,7 @@ fn own(command: Command) -> Proposal {
 
 impl Server {
     /// Leads whenever Raft says so. Returns only if Raft has stopped.
-    pub async fn lead(&self) -> anyhow::Result<Infallible> {
+    pub async fn lead(&self, lost_after: Duration) -> anyhow::Result<Infallible> {
         loop {
             let mut metrics = self.raft.server_metrics();
             let vote = loop {
@@ -48,7 +48,7 @@ impl Server {
             tokio::select! {
                 () = deposed => {}
                 () = self.quorum_lost() => {}
-                ended = self.run_term() => ended?,
+                ended = self.run_term(lost_after) => ended?,
             }
             if self.replica.update(|core| core.leader.take()).is_some() {
                 tracing::info!("no longer leading");
@@ -58,13 +58,15 @@ impl Server {
         }
     }
 
-    async fn run_term(&self) -> Result<(), Fatal<Types>> {
+    async fn run_term(&self, lost_after: Duration) -> Result<(), Fatal<Types>> {
         // Once this has applied, so has everything that an earlier leader proposed.
         if !self.commit_decisions(vec![Command::Sweep]).await? {
             return Ok(());
         }
         let mut due = self.replica.subscribe(Topic::Decisions);
-        self.replica.update(|core| core.leader = Some(Leader::new(&core.state, now())));
+        self.replica.update(|core| {
+            core.leader = Some(Leader::new(&core.state, now()).with_lost_after(lost_after))
+        });
         *self.term.lock() = CancellationToken::new();
         self.replica.wake([Topic::Leadership]);
         tracing::info!("leading");

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use squall_protocol::access::{Identity, Role};
+use squall_protocol::manager::ManagerCall;
 use squall_protocol::{GrantId, JobId, Refusal, TenantName};
 
 use super::authorize::{Caller, Who};
@@ -21,12 +22,16 @@ const UPLOADS_PER_TENANT: usize = 16;
 const UPLOADS: usize = 256;
 /// A second's worth of requests may come at once, and never fewer than one command makes.
 const SMALLEST_BURST: u32 = 10;
+/// A job of this many tasks can have each upload its state once a second.
+const LEAST_TRANSFER_RATE: u32 = 2000;
 
 /// A job pays for its own requests, so that it cannot lock its tenant's users out.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Payer {
     Tenant(TenantName),
     Job(JobId),
+    /// Of a job's state, apart so that they cannot crowd its master out.
+    Transfers(JobId),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -37,6 +42,7 @@ enum Pool {
     Relays(TenantName),
     Watches(TenantName),
     TenantUploads(TenantName),
+    JobUploads(JobId),
     Uploads,
 }
 
@@ -69,14 +75,20 @@ impl Limits {
         &self,
         state: &State,
         caller: &Caller,
+        call: &ManagerCall,
         now: Instant,
     ) -> Result<(), Refusal> {
+        let is_transfer = matches!(call, ManagerCall::Upload(_) | ManagerCall::Download(_));
         let (payer, tenant) = match &caller.who {
+            Who::Container { tenant, job, .. } if is_transfer => (Payer::Transfers(*job), tenant),
             Who::Member(Role::User(own) | Role::Viewer(own)) => (Payer::Tenant(own.clone()), own),
             Who::Container { tenant, job, .. } => (Payer::Job(*job), tenant),
             Who::Member(_) | Who::Stranger => return Ok(()),
         };
-        let rate = state.tenant(tenant)?.quota.requests_per_second;
+        let mut rate = state.tenant(tenant)?.quota.requests_per_second;
+        if let Payer::Transfers(_) = payer {
+            rate = rate.max(LEAST_TRANSFER_RATE);
+        }
         let cost = Duration::from_secs(1) / rate;
         let allowance = cost * rate.max(SMALLEST_BURST);
         let mut paid_until = self.paid_until.lock();
@@ -95,7 +107,7 @@ impl Limits {
              slow down, or ask an admin to raise it"
         );
         // A master should wait and try again, not give up.
-        Err(if let Payer::Job(_) = payer {
+        Err(if let Payer::Job(_) | Payer::Transfers(_) = payer {
             Refusal::Unavailable(text)
         } else {
             Refusal::Limit(text)
@@ -131,9 +143,17 @@ impl Limits {
     }
 
     /// Uploads end soon, so the caller is asked to try again.
-    pub fn open_upload(&self, tenant: TenantName) -> Result<[Counted<'_>; 2], Refusal> {
+    pub fn open_upload(
+        &self,
+        tenant: TenantName,
+        job: Option<JobId>,
+    ) -> Result<[Counted<'_>; 2], Refusal> {
         let busy = |refusal: Refusal| Refusal::Unavailable(refusal.to_string());
-        let own = self.take(Pool::TenantUploads(tenant), UPLOADS_PER_TENANT, "of your uploads");
+        let own = self.take(
+            job.map_or(Pool::TenantUploads(tenant), Pool::JobUploads),
+            UPLOADS_PER_TENANT,
+            "of your uploads",
+        );
         Ok([own.map_err(busy)?, self.take(Pool::Uploads, UPLOADS, "uploads").map_err(busy)?])
     }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod authorize;
+mod changes;
 mod checks;
 mod jobs;
 mod leading;
@@ -211,7 +212,7 @@ impl Server {
             let state = &self.replica.read().state;
             let caller = authorize(state, connection.peer(), &call)?;
             if !matches!(call, ManagerCall::DescribeCluster(_)) {
-                self.limits.charge_request(state, &caller, now().instant)?;
+                self.limits.charge_request(state, &caller, &call, now().instant)?;
             }
             caller
         };
@@ -298,11 +299,37 @@ impl Exchange<'_> {
                 let job = self.find_job(job).await?;
                 self.write::<Kill>(Command::Kill { job, wait }).await
             }
+            ManagerCall::Update(call) => self.update(call).await,
+            ManagerCall::Rebalance(call) => self.rebalance(call).await,
+            ManagerCall::Rollback(call) => self.roll_back(call).await,
+            ManagerCall::DrainNode(DrainNode { node, within }) => {
+                self.write::<DrainNode>(Command::DrainNode { node, within }).await
+            }
+            ManagerCall::RemoveNode(RemoveNode { node }) => {
+                self.write::<RemoveNode>(Command::RemoveNode(node)).await
+            }
+            ManagerCall::WatchNode(call) => self.watch_node(call).await,
             ManagerCall::ServeNode(call) => self.serve_node(call, receiver).await,
             ManagerCall::Provision(call) => self.provision(call).await,
             ManagerCall::RunJob(call) => self.run_job(call, receiver).await,
             ManagerCall::ReadRecord(_) => self.read_record().await,
             ManagerCall::WriteRecord(call) => self.write_record(call).await,
+            ManagerCall::ListState(ListState { tenant }) => {
+                let within = self.caller.scope(tenant);
+                self.read::<ListState>(|state| {
+                    within.as_ref().map(|tenant| state.tenant(tenant)).transpose()?;
+                    Ok(state.list_state(within.as_ref()))
+                })
+                .await
+            }
+            ManagerCall::ReadState(ReadState { job }) => {
+                let tenant = self.caller.tenant(job.tenant);
+                self.read::<ReadState>(|state| state.read_state(&tenant, &job.name)).await
+            }
+            ManagerCall::RemoveState(RemoveState { job }) => {
+                let (tenant, name) = (self.caller.tenant(job.tenant), job.name);
+                self.write::<RemoveState>(Command::RemoveState { tenant, name }).await
+            }
             ManagerCall::Peer(_) => self.peer(receiver).await,
         }
     }

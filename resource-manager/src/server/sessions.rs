@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
+use squall_protocol::agent::{AgentUpdate, Uptime};
 use squall_protocol::limits::{MAX_SLOTS, MAX_SPEC_BYTES};
 use squall_protocol::manager::{RunJob, ServeNode};
 use squall_protocol::master::MasterUpdate;
 use squall_protocol::{JobId, NodeId};
 use squall_transport::quinn::VarInt;
 use squall_transport::{Connection, Receiver, Result};
+use tokio::sync::watch;
 
 use super::checks::check_update;
 use super::pace::Pace;
@@ -49,13 +51,11 @@ impl Drop for Session<'_> {
             links.remove(&self.party);
         }
         drop(links);
-        if let Party::Agent(node) = self.party {
-            self.server.replica.update(|core| {
-                core.leader
-                    .iter_mut()
-                    .for_each(|leader| leader.close_node_session(node, self.id, now()));
-            });
-        }
+        self.server.replica.update(|core| match (&mut core.leader, self.party) {
+            (Some(leader), Party::Agent(node)) => leader.close_node_session(node, self.id, now()),
+            (Some(leader), Party::Master(job)) => leader.close_master_session(job, self.id),
+            (None, _) => {}
+        });
     }
 }
 
@@ -135,8 +135,24 @@ impl Exchange<'_> {
         let session = self.server.begin_session(Party::Agent(node), self.connection, |id| {
             replica.lead(|leader, state, now| leader.open_node_session(state, node, id, now))
         })?;
+        let (ask_for_lease, mut asked) = watch::channel(Uptime::ZERO);
+        // Apart from the listening, so that a slow quorum does not make the node seem silent.
+        let renew = async {
+            while asked.changed().await.is_ok() {
+                let asked_at = *asked.borrow_and_update();
+                if self.server.confirm_leadership().await.is_ok() {
+                    replica.lead(|leader, _, now| {
+                        leader.renew_lease(node, session.id, asked_at, now)
+                    })?;
+                }
+            }
+            Ok(())
+        };
         let listen = async {
             while let Some(update) = updates.receive().await? {
+                if let AgentUpdate::Renew(asked_at) = update {
+                    ask_for_lease.send_replace(asked_at);
+                }
                 replica.lead(|leader, state, now| {
                     leader.handle_agent_update(state, node, session.id, update, now)
                 })?;
@@ -160,6 +176,7 @@ impl Exchange<'_> {
         tokio::select! {
             ended = listen => ended,
             ended = tell => ended,
+            ended = renew => ended,
         }
     }
 

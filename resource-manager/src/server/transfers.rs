@@ -28,9 +28,19 @@ impl Exchange<'_> {
         }
         // Of several uploads of the same bytes, all but the first find them stored.
         let _turn = server.uploads.lock((tenant.clone(), hash)).await;
+        if let Some(job) = self.caller.container_of() {
+            let state = &server.replica.read().state;
+            let is_ours = state.jobs.get(&job).is_some_and(|job| job.saved.blobs.contains(&hash));
+            // Otherwise knowing a hash would be enough to read another job's state.
+            if !is_ours && state.stored_blob(&tenant, hash).is_some() {
+                Err(Refusal::Conflict(format!(
+                    "blob {hash} is not this job's, and exists already"
+                )))?;
+            }
+        }
         let in_use = |(_, blob): (_, &crate::state::Blob)| blob.references > 0;
         if !server.replica.read().state.stored_blob(&tenant, hash).is_some_and(in_use) {
-            let _counted = server.limits.open_upload(tenant.clone())?;
+            let _counted = server.limits.open_upload(tenant.clone(), self.caller.container_of())?;
             let id = BlobId(server.commit(Command::ReserveBlob { tenant, hash, bytes }).await?);
             if !server.replica.read().state.blobs.get(&id).is_some_and(|blob| blob.stored) {
                 let stored = self.store(BlobRef { id, hash, bytes }, &mut receiver).await;
@@ -51,7 +61,11 @@ impl Exchange<'_> {
         self.server.blobs.receive(blob, receiver).await?;
         let _same_voters = self.server.voters.read().await;
         self.server.copy_to_majority(blob).await?;
-        self.server.commit(Command::StoreBlob(blob.id)).await?;
+        let command = match self.caller.container_of() {
+            Some(job) => Command::StoreState { job, blob: blob.id },
+            None => Command::StoreBlob(blob.id),
+        };
+        self.server.commit(command).await?;
         Ok(())
     }
 

@@ -224,6 +224,16 @@ impl State {
         }
     }
 
+    /// Its token stays good for the others that it let in.
+    pub(super) fn revoke_agent(&mut self, step: &mut Step, node: NodeId) {
+        let found = self.credentials.iter().find(|(_, it)| it.role == Role::Agent(node));
+        let Some((&id, credential)) = found else { return };
+        if let Some(token) = credential.token.and_then(|token| self.tokens.get_mut(&token)) {
+            token.holders.retain(|_, holder| *holder != id);
+        }
+        self.forget_credential(step, id);
+    }
+
     fn forget_credential(&mut self, step: &mut Step, id: CredentialId) {
         if let Some(Credential { role: Role::Agent(node), .. }) = self.credentials.remove(&id) {
             self.lose_node(step, node, "lost its credentials");

@@ -15,7 +15,7 @@ const CACHED_FOR: Duration = Duration::from_secs(7 * 86_400);
 /// Between its upload and its job's submission, a blob does not give way to another.
 const AWAITS_JOB_FOR: Duration = Duration::from_secs(120);
 /// Tiny blobs are charged this much, so that a quota bounds their number too.
-const MIN_CHARGE_BYTES: u64 = 64 << 10;
+pub(super) const MIN_CHARGE_BYTES: u64 = 64 << 10;
 
 /// One reservation. Uploading the same bytes after a deletion makes another, so a manager that
 /// is late to delete the old file cannot touch the new one.
@@ -29,7 +29,7 @@ pub struct Blob {
     pub bytes: u64,
     /// Whether a majority has synced it. Until then it is only reserved.
     pub stored: bool,
-    /// Uses by jobs that have not ended.
+    /// Uses by jobs that have not ended, and by kept state.
     pub references: u32,
     last_used: UnixMillis,
     awaits_job: bool,
@@ -117,7 +117,7 @@ impl State {
                 let victim = cached.pop().ok_or_else(|| {
                     Refusal::Limit(format!(
                         "{} more does not fit the storage quota of tenant {name}, which has {} of \
-                         {} in use: end some jobs, or ask an admin to raise it \
+                         {} in use: end some jobs, remove kept state, or ask an admin to raise it \
                          (`squall tenant set {name} --storage SIZE`)",
                         format_size(new.charge()),
                         format_size(used),

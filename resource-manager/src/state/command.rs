@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use squall_protocol::access::{Hidden, TokenRole};
 use squall_protocol::agent::NodeSpec;
 use squall_protocol::container::Exit;
-use squall_protocol::job::{JobReport, JobSpec, JobState};
+use squall_protocol::job::{JobReport, JobSpec, JobState, Layout};
 use squall_protocol::master::Record;
 use squall_protocol::tenant::QuotaChange;
 use squall_protocol::{
@@ -16,7 +16,7 @@ use squall_protocol::{
     UnixMillis,
 };
 
-use super::{BlobId, Grant, Observed};
+use super::{BlobId, Grant, Lingering, Observed, Verdict};
 use crate::scheduler::Placed;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +85,7 @@ pub enum Command {
         name: Name,
         spec: Box<JobSpec>,
         platform: String,
+        fresh: bool,
     },
     SetActive {
         job: JobId,
@@ -132,6 +133,47 @@ pub enum Command {
     },
     /// Forgets what has expired.
     Sweep,
+    Update {
+        tenant: TenantName,
+        name: Name,
+        spec: Box<JobSpec>,
+        platform: String,
+        fresh: bool,
+        patience: Duration,
+    },
+    Rebalance {
+        job: JobId,
+        layout: Layout,
+        reset: bool,
+        patience: Duration,
+    },
+    Rollback {
+        job: JobId,
+        patience: Duration,
+    },
+    /// The next step of the change that makes that revision.
+    Advance {
+        job: JobId,
+        revision: u32,
+        verdict: Verdict,
+    },
+    /// With no time given, it ends the drain.
+    DrainNode {
+        node: Name,
+        within: Option<Duration>,
+    },
+    RemoveNode(Name),
+    /// The singletons of these ended grants are known to be gone.
+    ForgetLingering(Vec<GrantId>),
+    /// As `StoreBlob`, for what one of the job's containers uploaded.
+    StoreState {
+        job: JobId,
+        blob: BlobId,
+    },
+    RemoveState {
+        tenant: TenantName,
+        name: Name,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,11 +188,17 @@ pub struct Ending {
 pub enum Change {
     /// Set or removed.
     Tenant(TenantName),
-    /// Registered, lost or forgotten.
+    /// Registered, drained, lost or forgotten.
     Node(NodeId),
     Submitted(JobId),
-    /// Its goal or its readiness.
+    /// Its goal, its readiness or the stage of its change.
     Job(JobId),
+    /// One has begun to wait, or been withdrawn.
+    Successor(JobId),
+    /// It has another spec. Precedes the end of the grants that do not suit it.
+    Revised(JobId),
+    /// Added or forgotten.
+    Lingering(Lingering),
     MasterRestarted(JobId),
     /// Follows the end of all its grants.
     JobEnded(JobId),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use squall_protocol::container::{
     ContainerRole, ContainerState, Exit, ExitKind, Launch, NodeGrant,
 };
-use squall_protocol::job::{ContainerStatus, FIRST_REVISION};
+use squall_protocol::job::ContainerStatus;
 use squall_protocol::{Epoch, GrantId, JobId, NodeId, Resources};
 
 use super::tenants::lineage;
@@ -49,6 +49,10 @@ impl State {
     /// The scheduler decided on a state that may have changed since, so nothing is taken on trust.
     fn allows(&self, placed: &Placed) -> bool {
         let Some(job) = self.jobs.get(&placed.job) else { return false };
+        let is_due = match placed.master {
+            true => placed.each == job.spec.master_resources,
+            false => !self.awaits_old_copy(job),
+        };
         let within_maximum = |name| {
             let tenant = &self.tenants[&name];
             (tenant.used + placed.each * placed.seats.len() as u64).fits_in(tenant.quota.max)
@@ -63,11 +67,12 @@ impl State {
                 && !job.grants.contains_key(&grant.slot)
                 && slots.insert(grant.slot)
                 && node.is_ready()
+                && node.drain_deadline.is_none()
                 && node.spec.platform == job.platform
                 && node.sole_tenant.as_ref().is_none_or(|tenant| *tenant == job.tenant)
                 && used.fits_in(node.spec.capacity)
         };
-        lineage(&job.tenant).all(within_maximum) && grants_in(placed).all(has_room)
+        is_due && lineage(&job.tenant).all(within_maximum) && grants_in(placed).all(has_room)
     }
 
     pub(super) fn place(&mut self, step: &mut Step, placed: &Placed) {
@@ -104,7 +109,12 @@ impl State {
         reason: Arc<str>,
         observed: Option<Observed>,
     ) {
-        let Some(grant) = self.grants.remove(&id) else { return };
+        let Some(&grant) = self.grants.get(&id) else { return };
+        let job = &self.jobs[&grant.job];
+        if job.spec.singleton || job.fallback().is_some_and(|spec| spec.singleton) {
+            self.linger(step, id);
+        }
+        self.grants.remove(&id);
         let mut status = self.container_status(&grant, observed.as_ref());
         if !matches!(status.state, Some(ContainerState::Exited(_))) {
             let exit = Exit { kind: ExitKind::Stopped, reason: reason.to_string() };
@@ -175,7 +185,7 @@ impl State {
         };
         if grant.slot.is_none() {
             status.role = ContainerRole::Master;
-            status.restarts = job.attempt - 1;
+            status.restarts = job.master_restarts();
             status.reason.clone_from(&job.master_restarted_for);
             status.state.get_or_insert(ContainerState::Starting);
         }
@@ -196,18 +206,18 @@ impl State {
             tenant: job.tenant.clone(),
             slot: grant.slot.unwrap_or(0),
             resources: grant.resources,
-            revision: FIRST_REVISION,
+            revision: job.revision,
             artifacts: job.spec.artifacts.clone(),
             layout: job.spec.layout.clone(),
-            successor: None,
-            leased: false,
+            successor: job.successor().map(|(revision, spec)| (revision, spec.artifacts.clone())),
+            leased: job.spec.singleton && grant.slot.is_some(),
             volumes: &self.tenants[&job.tenant].quota.volumes & offered,
             master_grant: job.master_grant(),
             master: grant.slot.is_none().then(|| Launch {
                 epoch: Epoch { attempt: job.attempt, launch: 0 },
-                revision: FIRST_REVISION,
+                revision: job.revision,
                 role: ContainerRole::Master,
-                restarts: job.attempt - 1,
+                restarts: job.master_restarts(),
                 process: job.spec.master.clone(),
             }),
         }

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use squall_protocol::access::Hidden;
-use squall_protocol::job::{JobReport, JobSpec, JobState, JobSummary};
-use squall_protocol::master::Record;
+use squall_protocol::job::{
+    FIRST_REVISION, JobChange, JobReport, JobSpec, JobState, JobSummary, Revisions,
+};
 use squall_protocol::{GrantId, JobId, Name, Refusal, Resources, TenantName, UnixMillis};
 
 use super::blobs::hashes;
 use super::grants::History;
-use super::{Change, Observed, Outcome, State, Step, after, next};
+use super::{Change, Observed, Outcome, Saved, State, Step, Underway, after, next};
 
 /// The ended jobs that each tenant can list.
 const JOBS_REMEMBERED: usize = 1000;
@@ -24,6 +25,12 @@ pub struct Job {
     pub name: Name,
     pub tenant: TenantName,
     pub spec: JobSpec,
+    pub revision: u32,
+    /// What `rollback` returns to.
+    pub previous: Option<JobSpec>,
+    pub underway: Option<Underway>,
+    /// The latest few, oldest first.
+    pub changes: Vec<JobChange>,
     pub platform: String,
     submitted: UnixMillis,
     pub active: bool,
@@ -32,8 +39,13 @@ pub struct Job {
     pub kill: Option<Kill>,
     /// Rises with each master that is launched. Zero before the first.
     pub attempt: u32,
+    /// The attempts that began with a revision, which are not counted as restarts.
+    pub planned_attempts: u32,
     pub master_restarted_for: String,
-    pub record: Record,
+    pub saved: Saved,
+    pub resumes_from: Option<UnixMillis>,
+    /// What it had saved before a fresh update, until that has passed its trial.
+    pub set_aside: Option<Saved>,
     /// By slot; the master's is under `None`.
     pub grants: BTreeMap<Option<u32>, GrantId>,
     pub used: Resources,
@@ -44,6 +56,8 @@ pub struct Job {
 pub struct Kill {
     pub deadline: UnixMillis,
     pub reason: String,
+    /// Whether its state goes with it.
+    pub purge: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +65,8 @@ pub struct EndedJob {
     pub summary: JobSummary,
     pub report: JobReport,
     pub history: History,
+    pub revisions: Revisions,
+    pub resumes_from: Option<UnixMillis>,
     /// News of an exit can come late, and quote one of these.
     secrets: BTreeSet<Name>,
 }
@@ -58,6 +74,15 @@ pub struct EndedJob {
 impl Job {
     pub fn master_grant(&self) -> Option<GrantId> {
         self.grants.get(&None).copied()
+    }
+
+    pub fn master_restarts(&self) -> u32 {
+        self.attempt - 1 - self.planned_attempts
+    }
+
+    /// Those of any revision that it runs or has run lately.
+    fn secrets(&self) -> BTreeSet<&Name> {
+        self.specs().flat_map(|spec| &spec.secrets).collect()
     }
 
     pub fn summary(&self, id: JobId, reason: String) -> JobSummary {
@@ -98,14 +123,14 @@ impl State {
     /// The values of the secrets that a job, live or ended, has declared.
     pub fn secret_values(&self, id: JobId) -> Vec<&Hidden> {
         let (tenant, names) = match (self.jobs.get(&id), self.ended_jobs.get(&id)) {
-            (Some(job), _) => (&job.tenant, &job.spec.secrets),
-            (None, Some(job)) => (&job.summary.tenant, &job.secrets),
+            (Some(job), _) => (&job.tenant, job.secrets()),
+            (None, Some(job)) => (&job.summary.tenant, job.secrets.iter().collect()),
             (None, None) => return Vec::new(),
         };
-        names.iter().filter_map(|name| self.tenants[tenant].secrets.get(name)).collect()
+        names.into_iter().filter_map(|name| self.tenants[tenant].secrets.get(name)).collect()
     }
 
-    fn job_mut(&mut self, id: JobId) -> &mut Job {
+    pub(super) fn job_mut(&mut self, id: JobId) -> &mut Job {
         self.jobs.get_mut(&id).expect("the caller found it")
     }
 
@@ -120,7 +145,8 @@ impl State {
             return Err(Refusal::Conflict(match job.kill {
                 Some(_) => format!("job {name} has been killed and is still draining: try again"),
                 None => format!(
-                    "tenant {owner} already has a job {name}: kill it, or choose another --name"
+                    "tenant {owner} already has a job {name}: replace it with --update, kill it, or \
+                     choose another --name"
                 ),
             }));
         }
@@ -131,6 +157,17 @@ impl State {
                 tenant.quota.max_jobs
             )));
         }
+        self.check_room_to_keep(owner, name)?;
+        self.check_supplies(owner, name, spec)
+    }
+
+    pub(super) fn check_supplies(
+        &self,
+        owner: &TenantName,
+        name: &Name,
+        spec: &JobSpec,
+    ) -> Result<(), Refusal> {
+        let tenant = self.tenant(owner)?;
         if let Some(secret) = spec.secrets.iter().find(|name| !tenant.secrets.contains_key(name)) {
             return Err(Refusal::Invalid(format!(
                 "job {name} needs the secret {secret}, which tenant {owner} does not have: \
@@ -150,10 +187,15 @@ impl State {
         name: Name,
         spec: JobSpec,
         platform: String,
+        fresh: bool,
     ) -> Outcome {
         self.check_submission(&tenant, &name, &spec)?;
         let id = JobId(next(&mut self.last.job));
         self.reference_artifacts(step.at, &tenant, &spec.artifacts, 1);
+        let mut saved = self.take_kept(&tenant, &name).unwrap_or_default();
+        if fresh {
+            self.release_blobs(step, &tenant, std::mem::take(&mut saved).blobs);
+        }
         let owner = self.tenant_mut(&tenant);
         owner.jobs.insert(name.clone(), id);
         owner.live_jobs += 1;
@@ -162,14 +204,21 @@ impl State {
             name,
             tenant,
             spec,
+            revision: FIRST_REVISION,
+            previous: None,
+            underway: None,
+            changes: Vec::new(),
             platform,
             submitted: step.at,
             active: true,
             ready: false,
             kill: None,
             attempt: 0,
+            planned_attempts: 0,
             master_restarted_for: String::new(),
-            record: Record::default(),
+            resumes_from: (saved.record.checkpoint > 0).then_some(saved.written),
+            saved,
+            set_aside: None,
             grants: BTreeMap::new(),
             used: Resources::ZERO,
             history: History::default(),
@@ -185,9 +234,8 @@ impl State {
         id: JobId,
         active: bool,
     ) -> Result<(), Refusal> {
-        let job = self.jobs.get_mut(&id).filter(|job| job.kill.is_none()).ok_or_else(|| {
-            Refusal::Conflict("the job has ended or is ending: submit it again".to_owned())
-        })?;
+        self.job_to_change(id)?;
+        let job = self.jobs.get_mut(&id).expect("just found");
         job.active = active;
         let verb = if active { "activated" } else { "deactivated" };
         self.audit.record(step, Some(&job.tenant), format!("{verb} job {}", job.name));
@@ -200,9 +248,11 @@ impl State {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let by = step.by.as_ref().map(|by| format!(" by {}", by.name)).unwrap_or_default();
         let deadline = after(step.at, wait);
-        let kill = job.kill.get_or_insert(Kill { deadline, reason: format!("killed{by}") });
+        let kill =
+            job.kill.get_or_insert(Kill { deadline, reason: format!("killed{by}"), purge: false });
         kill.deadline = kill.deadline.min(deadline);
         self.audit.record(step, Some(&job.tenant), format!("killed job {}", job.name));
+        self.settle_change(step, id, "the job was killed");
         step.changes.push(Change::Job(id));
     }
 
@@ -211,18 +261,6 @@ impl State {
             job.ready = ready;
             step.changes.push(Change::Job(id));
         }
-    }
-
-    pub(super) fn write_record(&mut self, id: JobId, attempt: u32, record: Record) -> Outcome {
-        let version = self.job_at_attempt(id, attempt)?.record.version;
-        if record.version != version {
-            return Err(Refusal::Conflict(format!(
-                "the record is at version {version}, not {}",
-                record.version
-            )));
-        }
-        self.job_mut(id).record = Record { version: version + 1, ..record };
-        Ok(version + 1)
     }
 
     pub(super) fn restart_master(
@@ -264,12 +302,26 @@ impl State {
         for grant in job.grants.values().rev().copied().collect::<Vec<_>>() {
             self.end_grant(step, grant, why.clone(), containers.remove(&grant));
         }
-        let job = self.jobs.remove(&id).expect("found above");
-        self.reference_artifacts(step.at, &job.tenant, &job.spec.artifacts, -1);
+        self.settle_change(step, id, &why);
+        // The leader must not hear of a change to a job that is no longer there.
+        step.changes.retain(|change| !matches!(change, Change::Job(_) | Change::Successor(_)));
+        let mut job = self.jobs.remove(&id).expect("found above");
+        self.keep_state(step, &mut job);
+        for spec in job.specs() {
+            self.reference_artifacts(step.at, &job.tenant, &spec.artifacts, -1);
+        }
+        let (revisions, secrets) = (job.revisions(), job.secrets().into_iter().cloned().collect());
         let summary = JobSummary { state, ..job.summary(id, reason) };
         self.ended_jobs.insert(
             id,
-            EndedJob { summary, report, history: job.history, secrets: job.spec.secrets },
+            EndedJob {
+                summary,
+                report,
+                history: job.history,
+                revisions,
+                resumes_from: job.resumes_from,
+                secrets,
+            },
         );
         self.remember_ended(&job.tenant, id);
         step.changes.push(Change::JobEnded(id));
@@ -281,7 +333,8 @@ impl State {
         tenant.ended_jobs.push_back(id);
         if let Some(fading) = tenant.ended_jobs.iter().nth_back(JOBS_REMEMBERED_IN_FULL) {
             let job = self.ended_jobs.get_mut(fading).expect("listed");
-            (job.report, job.history.containers, job.secrets) = Default::default();
+            (job.report, job.history.containers, job.revisions.changes, job.secrets) =
+                Default::default();
         }
         if tenant.ended_jobs.len() > JOBS_REMEMBERED {
             let oldest = tenant.ended_jobs.pop_front().expect("not empty");

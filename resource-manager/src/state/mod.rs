@@ -8,7 +8,10 @@ mod command;
 mod grants;
 mod jobs;
 mod nodes;
+mod records;
 mod requests;
+mod revisions;
+mod singletons;
 mod tenants;
 #[cfg(test)]
 pub mod tests;
@@ -25,6 +28,9 @@ pub use command::{Change, Command, Ending, Outcome, Proposal};
 pub use grants::{CONTAINERS_REMEMBERED, Grant, Observed};
 pub use jobs::{EndedJob, Job};
 pub use nodes::Node;
+pub use records::Saved;
+pub use revisions::{Stage, Underway, Verdict};
+pub use singletons::Lingering;
 pub use tenants::Tenant;
 
 /// Others read the fields; only [`State::apply`] writes them.
@@ -34,6 +40,7 @@ pub struct State {
     pub jobs: BTreeMap<JobId, Job>,
     pub ended_jobs: BTreeMap<JobId, EndedJob>,
     pub grants: BTreeMap<GrantId, Grant>,
+    pub lingering: BTreeMap<GrantId, Lingering>,
     pub nodes: BTreeMap<NodeId, Node>,
     pub tokens: BTreeMap<TokenId, Token>,
     pub credentials: BTreeMap<CredentialId, Credential>,
@@ -80,6 +87,7 @@ impl Default for State {
             jobs: BTreeMap::new(),
             ended_jobs: BTreeMap::new(),
             grants: BTreeMap::new(),
+            lingering: BTreeMap::new(),
             nodes: BTreeMap::new(),
             tokens: BTreeMap::new(),
             credentials: BTreeMap::new(),
@@ -124,12 +132,27 @@ impl State {
             Command::ReserveBlob { tenant, hash, bytes } => {
                 return self.reserve_blob(step, tenant, hash, bytes);
             }
-            Command::Submit { tenant, name, spec, platform } => {
-                return self.submit(step, tenant, name, *spec, platform);
+            Command::Submit { tenant, name, spec, platform, fresh } => {
+                return self.submit(step, tenant, name, *spec, platform, fresh);
             }
             Command::WriteRecord { job, attempt, record } => {
-                return self.write_record(job, attempt, record);
+                return self.write_record(step, job, attempt, record);
             }
+            Command::Update { tenant, name, spec, platform, fresh, patience } => {
+                return self.update(step, (tenant, name), (*spec, platform), fresh, patience);
+            }
+            Command::Rebalance { job, layout, reset, patience } => {
+                return self.rebalance(step, job, (layout, reset), patience);
+            }
+            Command::Rollback { job, patience } => return self.roll_back(step, job, patience),
+            Command::Advance { job, revision, verdict } => {
+                self.advance(step, job, revision, verdict)?
+            }
+            Command::DrainNode { node, within } => self.drain_node(step, &node, within)?,
+            Command::RemoveNode(node) => self.remove_node(step, &node)?,
+            Command::StoreState { job, blob } => self.store_state(step, job, blob)?,
+            Command::RemoveState { tenant, name } => self.remove_state(step, tenant, name)?,
+            Command::ForgetLingering(gone) => self.forget_lingering(step, gone),
             Command::Renew { credential, valid_until } => self.renew(credential, valid_until)?,
             Command::RevokeToken(token) => self.revoke_token(step, token)?,
             Command::SetTenants { changes, reset } => self.set_tenants(step, changes, reset)?,

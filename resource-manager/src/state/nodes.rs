@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use squall_protocol::agent::NodeSpec;
 use squall_protocol::manager::{NodeInfo, NodeState};
-use squall_protocol::{GrantId, Name, NodeId, Resources, TenantName, UnixMillis};
+use squall_protocol::{GrantId, Name, NodeId, Refusal, Resources, TenantName, UnixMillis};
 
 use super::{Change, State, Step, after};
 
@@ -17,6 +17,8 @@ const LOST_NODE_LISTED_FOR: Duration = Duration::from_secs(7 * 86_400);
 pub struct Node {
     pub spec: NodeSpec,
     pub lost_at: Option<UnixMillis>,
+    /// Set from `drain` until `undrain`, also past the deadline and while the node is lost.
+    pub drain_deadline: Option<UnixMillis>,
     /// The one tenant that a node without isolation serves, once it has served any.
     pub sole_tenant: Option<TenantName>,
     pub used: Resources,
@@ -31,7 +33,12 @@ impl Node {
     pub fn info(&self) -> NodeInfo {
         NodeInfo {
             spec: self.spec.clone(),
-            state: if self.is_ready() { NodeState::Ready } else { NodeState::Lost },
+            state: match (self.lost_at, self.drain_deadline) {
+                (Some(_), _) => NodeState::Lost,
+                (None, Some(_)) => NodeState::Draining,
+                (None, None) => NodeState::Ready,
+            },
+            drain_deadline: self.drain_deadline,
             used: self.used,
             containers: self.grants.len() as u32,
         }
@@ -39,11 +46,47 @@ impl Node {
 }
 
 impl State {
+    pub fn node_named(&self, name: &Name) -> Result<NodeId, Refusal> {
+        self.node_names.get(name).copied().ok_or_else(|| {
+            Refusal::NotFound(format!("there is no node {name}: see `squall node list`"))
+        })
+    }
+
+    pub(super) fn drain_node(
+        &mut self,
+        step: &mut Step,
+        name: &Name,
+        within: Option<Duration>,
+    ) -> Result<(), Refusal> {
+        let id = self.node_named(name)?;
+        let node = self.nodes.get_mut(&id).expect("it has a name");
+        node.drain_deadline = within.map(|within| after(step.at, within));
+        let verb = if within.is_some() { "drained" } else { "undrained" };
+        self.audit.record(step, None, format!("{verb} node {name}"));
+        step.changes.push(Change::Node(id));
+        Ok(())
+    }
+
+    pub(super) fn remove_node(&mut self, step: &mut Step, name: &Name) -> Result<(), Refusal> {
+        let id = self.node_named(name)?;
+        let node = &self.nodes[&id];
+        if node.is_ready() && (node.drain_deadline.is_none() || !node.grants.is_empty()) {
+            return Err(Refusal::Conflict(format!(
+                "node {name} is in use: run `squall node drain {name}` first"
+            )));
+        }
+        self.audit.record(step, None, format!("removed node {name}"));
+        self.revoke_agent(step, id);
+        self.forget_node(step, id);
+        Ok(())
+    }
+
     pub(super) fn register_node(&mut self, step: &mut Step, id: NodeId, mut spec: NodeSpec) {
         spec.name = self.claim_node_name(step, id, spec.name);
         let node = self.nodes.entry(id).or_insert_with(|| Node {
             spec: spec.clone(),
             lost_at: None,
+            drain_deadline: None,
             sole_tenant: None,
             used: Resources::ZERO,
             grants: BTreeSet::new(),

@@ -10,7 +10,7 @@ use squall_protocol::tenant::{Quota, QuotaChange, TenantInfo};
 use squall_protocol::units::format_size;
 use squall_protocol::{BlobHash, JobId, Name, Refusal, Resources, TenantName};
 
-use super::{BlobId, Change, State, Step};
+use super::{BlobId, Change, Saved, State, Step};
 
 const MAX_TENANTS: usize = 5000;
 const MAX_SECRETS: usize = 1000;
@@ -29,6 +29,8 @@ pub struct Tenant {
     pub(super) ended_jobs: VecDeque<JobId>,
     pub secrets: BTreeMap<Name, Hidden>,
     pub blobs: BTreeMap<BlobHash, BlobId>,
+    /// What ended jobs have left for the next of their names.
+    pub kept: BTreeMap<Name, Saved>,
 }
 
 impl Tenant {
@@ -170,7 +172,11 @@ impl State {
         if !obstacle.is_empty() {
             return Err(Refusal::Conflict(format!("cannot remove tenant {name}: {obstacle}")));
         }
-        for blob in tenant.blobs.values().copied().collect::<Vec<_>>() {
+        let blobs: Vec<_> = tenant.blobs.values().copied().collect();
+        for job in tenant.kept.keys().cloned().collect::<Vec<_>>() {
+            self.take_kept(&name, &job);
+        }
+        for blob in blobs {
             self.delete_blob(step, blob);
         }
         for job in self.tenants.remove(&name).expect("found above").ended_jobs {

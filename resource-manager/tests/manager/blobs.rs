@@ -52,7 +52,9 @@ async fn unused_blobs_give_way_and_those_in_use_count_against_the_quota() {
     cluster.set_tenant("ads", storage).await;
     let (old, new) = (vec![1; 600 << 10], vec![2; 600 << 10]);
     let spec = spec(upload(&user, &old).await.unwrap());
-    user.call(Submit { job: job("j"), spec, platform: PLATFORM.to_owned() }).await.unwrap();
+    user.call(Submit { job: job("j"), spec, platform: PLATFORM.to_owned(), fresh: false })
+        .await
+        .unwrap();
     assert_says(refusal(upload(&user, &new).await), &["storage quota", "600KiB", "1MiB"]);
 
     user.call(Kill { job: job("j"), wait: Default::default() }).await.unwrap();
@@ -72,7 +74,12 @@ async fn a_blob_is_sent_once_for_each_tenant() {
     let call = Upload { tenant: None, hash: hash(b"program"), bytes: 7 };
     assert_eq!(ads.call(call.clone()).await.unwrap(), UploadStep::Stored);
     // Knowing a hash gives another tenant neither the bytes nor the news that they are here.
-    let borrowed = Submit { job: job("j"), spec: spec(call.hash), platform: PLATFORM.to_owned() };
+    let borrowed = Submit {
+        job: job("j"),
+        spec: spec(call.hash),
+        platform: PLATFORM.to_owned(),
+        fresh: false,
+    };
     assert!(matches!(refusal(search.call(borrowed).await), Refusal::NotFound(_)));
     assert_eq!(search.call(call).await.unwrap(), UploadStep::Send);
 }

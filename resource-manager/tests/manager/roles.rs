@@ -46,6 +46,7 @@ const MASTERS: &[Who] = &[OwnMaster, SiblingMaster];
 fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
     let tenant = Some(target.tenant.clone());
     let job = JobRef { tenant: tenant.clone(), name: target.job_name.clone() };
+    let missing = JobRef { name: name("absent"), ..job.clone() };
     let members = [PEOPLE, DAEMONS].concat();
     let certified = [&members, MASTERS, &[OwnWorker]].concat();
     let public_key = Key::generate().public();
@@ -57,7 +58,8 @@ fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
         public_key: vec![],
         purpose: Purpose::Login,
     };
-    let submit = Submit { job: job.clone(), spec: spec(hash), platform: PLATFORM.to_owned() };
+    let submit =
+        Submit { job: job.clone(), spec: spec(hash), platform: PLATFORM.to_owned(), fresh: false };
     let mut huge = node("n");
     huge.address = "x".repeat(5000);
     fn row(call: impl Into<ManagerCall>, allowed: &[Who]) -> (ManagerCall, Vec<Who>) {
@@ -78,8 +80,31 @@ fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
         row(RemoveSecret { tenant: tenant.clone(), name: name("s") }, USERS),
         row(ListNodes, PEOPLE),
         row(DescribeCluster, &certified),
-        row(Upload { tenant: tenant.clone(), hash, bytes: 6 }, USERS),
+        row(
+            Upload { tenant: tenant.clone(), hash, bytes: 6 },
+            &[USERS, MASTERS, &[OwnWorker]].concat(),
+        ),
         row(Download { tenant: target.tenant.clone(), hash }, &[Host]),
+        row(
+            Update { submit: Submit { platform: String::new(), ..submit.clone() }, patience: hour },
+            USERS,
+        ),
+        row(
+            Rebalance {
+                job: missing.clone(),
+                layout: Default::default(),
+                reset: true,
+                patience: hour,
+            },
+            USERS,
+        ),
+        row(Rollback { job: job.clone(), patience: hour }, USERS),
+        row(DrainNode { node: name("absent"), within: None }, &[Admin]),
+        row(RemoveNode { node: name("absent") }, &[Admin]),
+        row(WatchNode { node: name("absent") }, &[Admin]),
+        row(ListState { tenant: tenant.clone() }, VIEWERS),
+        row(ReadState { job: job.clone() }, USERS),
+        row(RemoveState { job: missing }, USERS),
         row(submit, USERS),
         row(ListJobs { tenant: tenant.clone() }, VIEWERS),
         row(Status { job: job.clone(), watch: false }, VIEWERS),

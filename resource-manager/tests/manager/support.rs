@@ -76,8 +76,13 @@ impl Daemon {
     pub async fn start(data: &Path, first_start: Option<FirstStart>) -> anyhow::Result<Self> {
         // An address of this process's own, so that no other test takes the port of a restart.
         let ip = std::net::Ipv4Addr::from(0x7f40_0000 + std::process::id());
-        let config =
-            Config { data: data.into(), listen: (ip, 0).into(), advertise: None, first_start };
+        let config = Config {
+            data: data.into(),
+            listen: (ip, 0).into(),
+            advertise: None,
+            lost_after: squall_resource_manager::DEFAULT_LOST_AFTER,
+            first_start,
+        };
         let ((started, starting), (stop, stopping)) = (oneshot::channel(), oneshot::channel());
         let run = async move {
             let mut manager = match start(config).await {
@@ -240,7 +245,7 @@ pub fn spec(program: BlobHash) -> JobSpec {
 /// The job's program is its name, in bytes.
 pub async fn submission(user: &Client, name: &str) -> Submit {
     let spec = spec(upload(user, name.as_bytes()).await.unwrap());
-    Submit { job: job(name), spec, platform: PLATFORM.to_owned() }
+    Submit { job: job(name), spec, platform: PLATFORM.to_owned(), fresh: false }
 }
 
 pub async fn submit(user: &Client, name: &str) {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use squall_protocol::access::{Hidden, TokenRole};
 use squall_protocol::container::{ContainerRole, ContainerState, Exit, ExitKind};
-use squall_protocol::job::{ComponentStats, ErrorReport};
+use squall_protocol::job::{ComponentStats, ErrorReport, Layout};
 use squall_protocol::master::Record;
 use squall_protocol::tenant::QuotaChange;
 use squall_protocol::{CredentialId, GrantId, ManagerId, NodeId, RequestId, TokenId};
@@ -21,7 +21,7 @@ use super::*;
 use crate::format::{decode, encode};
 use crate::raft::Types;
 use crate::scheduler::{Placed, Seat};
-use crate::state::{Ending, FIRST_ADMIN, Observed};
+use crate::state::{Ending, FIRST_ADMIN, Observed, Verdict};
 
 fn assert_golden<T: Serialize + DeserializeOwned + PartialEq + Debug>(name: &str, value: &T) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("golden").join(name);
@@ -40,7 +40,7 @@ fn commands() -> Vec<Command> {
     let quota = QuotaChange { max_millicores: Some(8000), ..QuotaChange::default() };
     let place = |job, master, grant| {
         let seats = vec![Seat { grant: GrantId(grant), slot: 0, node: node_id }];
-        Placed { job, master, each: WORKER, seats }
+        Placed { job, master, each: if master { Resources::MASTER } else { WORKER }, seats }
     };
     let exit = Exit { kind: ExitKind::Signal(11), reason: "crashed".to_owned() };
     let state = ContainerState::Running { pid: 42, address: Some("host:7700".to_owned()) };
@@ -58,6 +58,7 @@ fn commands() -> Vec<Command> {
     };
     let components = [("c".to_owned(), stats)].into();
     let report = JobReport { ready: true, note: "n".to_owned(), components, errors: vec![error] };
+    let layout = Layout { workers: Some(2), parallelism: [("c".to_owned(), 3)].into() };
     let role = TokenRole::User(tenant());
     vec![
         Command::SetTenants {
@@ -95,7 +96,18 @@ fn commands() -> Vec<Command> {
             observed: Some(observed.clone()),
         }]),
         Command::NoteExit { job, grant: GrantId(2), exit },
+        Command::StoreState { job, blob: BlobId(1) },
+        update(tenant(), "live", JobSpec { singleton: true, ..spec(PROGRAM) }, false),
+        Command::Advance { job, revision: 2, verdict: Verdict::Switch },
+        Command::Rollback { job, patience: wait },
+        Command::Rebalance { job, layout, reset: false, patience: wait },
+        Command::ForgetLingering(vec![GrantId(2)]),
+        Command::DrainNode { node: "n".parse().unwrap(), within: Some(wait) },
+        Command::RegisterNode { node: NodeId(3), spec: node("removed", 4) },
+        Command::LoseNode(NodeId(3)),
+        Command::RemoveNode("removed".parse().unwrap()),
         Command::Kill { job, wait },
+        Command::RemoveState { tenant: tenant(), name: "live".parse().unwrap() },
         Command::EndJob {
             job: ended,
             state: JobState::Failed,

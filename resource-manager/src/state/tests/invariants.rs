@@ -7,13 +7,14 @@ use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
 use squall_protocol::access::{Hidden, TokenRole};
+use squall_protocol::master::Record;
 use squall_protocol::tenant::QuotaChange;
 use squall_protocol::{CredentialId, GrantId, NodeId, RequestId, TokenId};
 
 use super::*;
 use crate::format::{decode, encode};
 use crate::scheduler::{Placed, Seat};
-use crate::state::{Change, Ending, hashes};
+use crate::state::{Change, Ending, Verdict, hashes};
 
 const TENANTS: [&str; 5] = ["default", "a", "a/b", "a/c", "ab"];
 
@@ -27,7 +28,46 @@ fn random_command(rng: &mut StdRng, state: &State) -> Command {
     let (job, hash) = (some(rng, &state.jobs), BlobHash([rng.random_range(0..4); 32]));
     let blob = BlobId(state.last.blob.saturating_sub(rng.random_range(0..2)));
     let node_id = NodeId(rng.random_range(0..4));
-    match rng.random_range(0..40) {
+    let (name, patience) = (format!("j{}", rng.random_range(0..4)), Duration::ZERO);
+    match rng.random_range(0..54) {
+        40..43 => {
+            let mut spec = JobSpec { singleton: rng.random(), ..spec(hash) };
+            spec.smallest_unit.each = WORKER * rng.random_range(1..3);
+            update(tenant, &name, spec, rng.random())
+        }
+        43 => Command::Rollback { job, patience },
+        44..48 => {
+            let underway = state.jobs.get(&job).and_then(|job| job.underway.as_ref());
+            let (revision, no) = (underway.map_or(0, |it| it.revision), String::new);
+            let verdicts = [
+                Verdict::Switch,
+                Verdict::Switch,
+                Verdict::Keep,
+                Verdict::Decline(no()),
+                Verdict::RollBack(no()),
+            ];
+            Command::Advance { job, revision, verdict: verdicts.into_iter().choose(rng).unwrap() }
+        }
+        48 => Command::ForgetLingering(state.lingering.keys().copied().collect()),
+        49 => {
+            let owner = state.blobs.get(&blob).map(|blob| &blob.tenant);
+            let jobs = state.jobs.iter().filter(|(_, job)| Some(&job.tenant) == owner);
+            Command::StoreState {
+                job: jobs.map(|(id, _)| *id).choose(rng).unwrap_or_default(),
+                blob,
+            }
+        }
+        50..53 => {
+            let (attempt, saved) = state
+                .jobs
+                .get(&job)
+                .map(|job| (job.attempt, job.saved.clone()))
+                .unwrap_or_default();
+            let blobs = saved.blobs.into_iter().filter(|_| rng.random()).collect();
+            let record = Record { checkpoint: rng.random_range(0..9), blobs, ..saved.record };
+            Command::WriteRecord { job, attempt, record }
+        }
+        53 => Command::RemoveState { tenant, name: name.parse().unwrap() },
         0..3 => {
             let change = QuotaChange {
                 max_millicores: Some(rng.random_range(0..12_000)),
@@ -41,7 +81,7 @@ fn random_command(rng: &mut StdRng, state: &State) -> Command {
         4..7 => Command::ReserveBlob { tenant, hash, bytes: rng.random_range(0..400 << 10) },
         7..10 => Command::StoreBlob(blob),
         10 => Command::AbandonBlob(blob),
-        11..16 => submit(tenant, &format!("j{}", rng.random_range(0..4)), hash),
+        11..16 => submit(tenant, &name, hash),
         16..19 => {
             let mut spec = node(&format!("n{}", rng.random_range(0..3)), rng.random_range(2..8));
             spec.isolates = rng.random_bool(0.8);
@@ -58,7 +98,9 @@ fn random_command(rng: &mut StdRng, state: &State) -> Command {
             };
             let mut seats: Vec<_> = (0..3).map(seat).collect();
             seats.truncate(rng.random_range(1..=3));
-            Command::Place(vec![Placed { job, master: rng.random_bool(0.2), each: WORKER, seats }])
+            let master = rng.random_bool(0.2);
+            let each = if master { Resources::MASTER } else { WORKER };
+            Command::Place(vec![Placed { job, master, each, seats }])
         }
         31 => {
             let grant = some(rng, &state.grants);
@@ -111,17 +153,21 @@ fn check_tallies(state: &State) {
         assert!(name.parent().is_none_or(|parent| state.tenants.contains_key(&parent)));
         assert_eq!(tenant.used, sum(&|grant| name.contains(&state.jobs[&grant.job].tenant)).1);
         let blobs = state.blobs.values().filter(|blob| name.contains(&blob.tenant));
-        assert_eq!(tenant.storage_used_bytes, blobs.map(|blob| blob.charge()).sum::<u64>());
+        let kept = state.tenants_within(Some(name)).flat_map(|(_, it)| it.kept.values());
+        let charges = blobs.map(|blob| blob.charge()).chain(kept.map(|kept| kept.charge()));
+        assert_eq!(tenant.storage_used_bytes, charges.sum::<u64>());
         let live = state.jobs.values().filter(|job| job.tenant == *name);
         assert_eq!(tenant.live_jobs as usize, live.count());
         assert!(tenant.jobs.values().all(|job| state.history(*job).is_some()));
     }
     for (id, blob) in &state.blobs {
         assert_eq!(state.tenants[&blob.tenant].blobs[&blob.hash], *id);
-        let uses = |job: &&crate::state::Job| {
-            job.tenant == blob.tenant && job.spec.artifacts.program == blob.hash
-        };
-        assert_eq!(blob.references as usize, state.jobs.values().filter(uses).count());
+        let jobs = || state.jobs.values().filter(|job| job.tenant == blob.tenant);
+        let programs = jobs().flat_map(|job| job.specs()).map(|spec| &spec.artifacts.program);
+        let saved = jobs().flat_map(|job| job.set_aside.iter().chain([&job.saved]));
+        let saved = saved.chain(state.tenants[&blob.tenant].kept.values());
+        let uses = programs.chain(saved.flat_map(|saved| &saved.blobs));
+        assert_eq!(blob.references as usize, uses.filter(|hash| **hash == blob.hash).count());
     }
     assert!(state.credentials.keys().all(|credential| state.author(*credential).is_ok()));
 }
@@ -131,9 +177,8 @@ fn check_quotas(before: &State, after: &State) {
     for (name, tenant) in &after.tenants {
         let Some(earlier) = before.tenants.get(name) else { continue };
         assert!(tenant.used.fits_in(earlier.used) || tenant.used.fits_in(tenant.quota.max));
-        assert!(
-            tenant.storage_used_bytes <= earlier.storage_used_bytes.max(tenant.quota.storage_bytes)
-        );
+        let allowed = earlier.storage_used_bytes.max(tenant.quota.storage_bytes);
+        assert!(tenant.storage_used_bytes <= allowed || after.jobs.len() < before.jobs.len());
         assert!(tenant.live_jobs <= earlier.live_jobs.max(tenant.quota.max_jobs));
     }
 }
@@ -141,7 +186,7 @@ fn check_quotas(before: &State, after: &State) {
 #[test]
 fn no_sequence_of_commands_breaks_a_quota_a_tally_or_determinism() {
     let (mut granted, mut refused) = (0, 0);
-    for seed in 0..40 {
+    for seed in 0..60 {
         println!("seed {seed}");
         let mut rng = StdRng::seed_from_u64(seed);
         let (mut state, mut restored) = (State::default(), State::default());

@@ -3,8 +3,10 @@
 mod bounds;
 mod golden;
 mod invariants;
+mod records;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use squall_protocol::agent::NodeSpec;
 use squall_protocol::container::{Artifacts, Executable, Process};
@@ -15,6 +17,7 @@ use super::{BlobId, Command, Proposal, State};
 
 pub const PLATFORM: &str = "x86_64-linux";
 pub const PROGRAM: BlobHash = BlobHash([7; 32]);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const WORKER: Resources = Resources::new(1000, 1 << 30);
 
 pub fn proposal(at: u64, command: Command) -> Proposal {
@@ -48,9 +51,9 @@ pub fn node(name: &str, workers: u64) -> NodeSpec {
     }
 }
 
-pub fn submit(tenant: TenantName, name: &str, program: BlobHash) -> Command {
+pub fn spec(program: BlobHash) -> JobSpec {
     let (args, env, definition) = Default::default();
-    let spec = JobSpec {
+    JobSpec {
         priority: 0,
         artifacts: Artifacts { program, files: None },
         master: Process { executable: Executable::Program, args, env, definition },
@@ -60,9 +63,17 @@ pub fn submit(tenant: TenantName, name: &str, program: BlobHash) -> Command {
         singleton: false,
         outline: Default::default(),
         secrets: Default::default(),
-    };
+    }
+}
+
+pub fn update(tenant: TenantName, name: &str, spec: JobSpec, fresh: bool) -> Command {
+    let (name, platform, spec) = (name.parse().unwrap(), PLATFORM.to_owned(), Box::new(spec));
+    Command::Update { tenant, name, spec, platform, fresh, patience: PATIENCE }
+}
+
+pub fn submit(tenant: TenantName, name: &str, program: BlobHash) -> Command {
     let (name, platform) = (name.parse().unwrap(), PLATFORM.to_owned());
-    Command::Submit { tenant, name, spec: Box::new(spec), platform }
+    Command::Submit { tenant, name, spec: Box::new(spec(program)), platform, fresh: false }
 }
 
 fn end_job(job: JobId) -> Command {

@@ -1,5 +1,6 @@
 //! What an agent does for its containers, with no isolation and so no root.
 
+mod artifacts;
 mod foreground;
 mod logs;
 mod processes;

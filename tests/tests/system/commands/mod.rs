@@ -1,8 +1,11 @@
 //! Plain commands as jobs, and how they are scheduled.
 
 mod batch;
+mod changes;
+mod nodes;
 mod scheduling;
 mod service;
+mod singletons;
 
 use serde_json::{Value, json};
 use squall_tests::{Squall, containers};
@@ -44,6 +47,12 @@ fn pids(status: &Value, role: &str) -> Vec<u32> {
 fn lines(user: &Squall, file: &str) -> Vec<String> {
     let text = std::fs::read_to_string(user.path(file)).unwrap_or_default();
     text.lines().map(String::from).collect()
+}
+
+/// The index of the agent that the job's first running container of that role is on.
+fn agent_of(status: &Value, role: &str) -> usize {
+    let node = containers(status, role)[0]["node"].as_str().unwrap();
+    node.strip_prefix("agent-").unwrap().parse().unwrap()
 }
 
 fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {

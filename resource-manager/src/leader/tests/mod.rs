@@ -1,22 +1,29 @@
 //! The leader and the state together, on a clock that the test moves.
 
+mod changes;
+mod nodes;
+
 use std::time::{Duration, Instant};
 
 use squall_protocol::agent::{AgentUpdate, GrantChange};
 use squall_protocol::container::{ContainerReport, ContainerRole, ContainerState, Exit, ExitKind};
-use squall_protocol::job::{JobState, JobSummary};
-use squall_protocol::master::{Ask, MasterUpdate};
+use squall_protocol::job::{JobReport, JobState, JobSummary};
+use squall_protocol::master::{Allocation, Ask, MasterUpdate};
 use squall_protocol::{Epoch, JobId, NodeId, TenantName};
 
 use super::jobs::MAX_QUICK_FAILURES;
 use super::{Leader, MasterSession, Now, SessionId};
 use crate::state::tests::{PROGRAM, WORKER, node, proposal, state_with_program, submit};
-use crate::state::{Command, State};
+use crate::state::{Command, Job, State};
 
 const NODE: NodeId = NodeId(1);
 const JOB: JobId = JobId(1);
 const SESSION: SessionId = SessionId(1);
 const TICK: Duration = Duration::from_millis(100);
+
+fn exited(kind: ExitKind) -> ContainerState {
+    ContainerState::Exited(Exit { kind, reason: "no such file".to_owned() })
+}
 
 /// One node in session, and one job whose master has been placed.
 struct Bench {
@@ -88,16 +95,24 @@ impl Bench {
         self.state.jobs[&JOB].attempt
     }
 
+    fn job(&self) -> &Job {
+        &self.state.jobs[&JOB]
+    }
+
     fn master_exits(&mut self, attempt: u32, kind: ExitKind) {
+        self.report(None, Epoch { attempt, launch: 0 }, exited(kind));
+    }
+
+    fn report(&mut self, slot: Option<u32>, epoch: Epoch, state: ContainerState) {
         self.hear(AgentUpdate::Containers(vec![ContainerReport {
-            grant: self.state.jobs[&JOB].master_grant().unwrap(),
+            grant: self.job().grants[&slot],
             job: JOB,
             slot: 0,
-            role: ContainerRole::Master,
-            epoch: Epoch { attempt, launch: 0 },
-            revision: 1,
+            role: slot.map_or(ContainerRole::Master, |_| ContainerRole::Worker),
+            epoch,
+            revision: self.job().revision,
             restarts: 0,
-            state: ContainerState::Exited(Exit { kind, reason: "no such file".to_owned() }),
+            state,
         }]));
         self.settle();
     }
@@ -114,12 +129,36 @@ impl Bench {
         restarted.expect("the master is started again")
     }
 
-    fn want(&mut self, slots: u32) {
+    fn master(&mut self) -> MasterSession {
         let master = MasterSession { job: JOB, attempt: self.attempt(), id: SESSION };
         self.leader.open_master_session(&self.state, master).unwrap();
-        let ask = Ask { each: WORKER, slots: (0..slots).collect(), ..Ask::default() };
-        let want = MasterUpdate::Want { ask, give_up: Vec::new() };
-        self.leader.handle_master_update(&self.state, master, want, self.now).unwrap();
+        master
+    }
+
+    fn say(&mut self, update: MasterUpdate) {
+        let master = self.master();
+        self.leader.handle_master_update(&self.state, master, update, self.now).unwrap();
+    }
+
+    fn allocation(&mut self) -> Allocation {
+        let master = self.master();
+        self.leader.allocation(&self.state, master, self.now).unwrap()
+    }
+
+    /// The master gets that many workers, and is ready.
+    fn run(&mut self, slots: u32) {
+        self.want(slots);
+        self.say(MasterUpdate::Report(JobReport { ready: true, ..JobReport::default() }));
+        self.settle();
+    }
+
+    fn want(&mut self, slots: u32) {
+        let ask = Ask {
+            each: self.job().spec.smallest_unit.each,
+            slots: (0..slots).collect(),
+            ..Ask::default()
+        };
+        self.say(MasterUpdate::Want { ask, give_up: Vec::new() });
     }
 
     fn summary(&self) -> JobSummary {
