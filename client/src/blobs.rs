@@ -1,11 +1,13 @@
-//! Blobs to and from files, streamed.
+//! Blobs and backups to and from files, streamed.
 
 use std::path::Path;
 
+use squall_protocol::cluster::Backup;
 use squall_protocol::manager::{Download, Upload, UploadStep};
 use squall_protocol::{BlobHash, TenantName};
-use squall_transport::Connection;
 use squall_transport::Error::{Frame, Lost};
+use squall_transport::{Connection, RecvStream};
+use tempfile::NamedTempFile;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
 
@@ -28,6 +30,11 @@ impl Client {
     /// use, so give a temporary path.
     pub async fn download(&self, tenant: &TenantName, hash: BlobHash, file: &Path) -> Result<()> {
         self.on_leader(|connection| download(connection, tenant.clone(), hash, file)).await
+    }
+
+    /// Replaces `file` with a backup of the cluster, atomically, and returns its length.
+    pub async fn backup(&self, file: &Path) -> Result<u64> {
+        self.on_leader(|connection| backup(connection, file)).await
     }
 }
 
@@ -66,25 +73,56 @@ async fn download(
     hash: BlobHash,
     path: &Path,
 ) -> Result<()> {
-    let unwritable = Error::file("write", path);
     let (_, mut replies) = connection.open(Download { tenant, hash }).await?;
-    let mut missing = replies.expect().await? as usize;
+    let bytes = replies.expect().await?;
+    let mut file = File::create(path).await.map_err(Error::file("write", path))?;
+    if receive(replies.into_receiver().raw(), bytes, &mut file, path).await? != hash.0 {
+        return Err(Frame(format!("blob {hash} arrived damaged: check the manager's disk")).into());
+    }
+    Ok(())
+}
+
+async fn backup(connection: Connection, path: &Path) -> Result<u64> {
+    const CHECKSUM_BYTES: u64 = blake3::OUT_LEN as u64;
+    let unwritable = Error::file("write", path);
+    let absolute = std::path::absolute(path).map_err(&unwritable)?;
+    let folder = absolute.parent().unwrap_or(&absolute);
+    // Created with mode 0600.
+    let (file, draft) = NamedTempFile::new_in(folder).map_err(&unwritable)?.into_parts();
+    let mut file = File::from_std(file);
+
+    let (_, mut replies) = connection.open(Backup).await?;
+    let bytes = replies.expect().await?;
     let mut stream = replies.into_receiver().into_raw();
-    let file = File::create(path).await.map_err(&unwritable)?;
+    let hash = receive(&mut stream, bytes.saturating_sub(CHECKSUM_BYTES), &mut file, path).await?;
+    let checksum = receive(&mut stream, CHECKSUM_BYTES, &mut file, path).await?;
+    if checksum != blake3::hash(hash.as_bytes()) {
+        return Err(Frame("the backup arrived damaged: try again".into()).into());
+    }
+    file.sync_all().await.map_err(&unwritable)?;
+    draft.persist(path).map_err(|failed| unwritable(failed.error))?;
+    File::open(folder).await.map_err(&unwritable)?.sync_all().await.map_err(&unwritable)?;
+    Ok(bytes)
+}
+
+/// Appends the stream's next `bytes` to `file`, and returns their hash.
+async fn receive(
+    stream: &mut RecvStream,
+    bytes: u64,
+    file: &mut File,
+    path: &Path,
+) -> Result<blake3::Hash> {
+    let unwritable = Error::file("write", path);
     let mut file = BufWriter::with_capacity(CHUNK_BYTES, file);
     let mut hasher = blake3::Hasher::new();
     let mut buffer = vec![0; CHUNK_BYTES];
-    while missing > 0 {
-        let room = &mut buffer[..missing.min(CHUNK_BYTES)];
+    while hasher.count() < bytes {
+        let room = &mut buffer[..(bytes - hasher.count()).min(CHUNK_BYTES as u64) as usize];
         let read = stream.read(room).await.map_err(squall_transport::Error::from)?;
         let chunk = &buffer[..read.ok_or_else(|| Lost("the download was cut short".into()))?];
         hasher.update(chunk);
         file.write_all(chunk).await.map_err(&unwritable)?;
-        missing -= chunk.len();
     }
     file.flush().await.map_err(&unwritable)?;
-    if hasher.finalize() != hash.0 {
-        return Err(Frame(format!("blob {hash} arrived damaged: check the manager's disk")).into());
-    }
-    Ok(())
+    Ok(hasher.finalize())
 }

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// How often an open session checks that its manager still answers.
 const SESSION_CHECK: Duration = Duration::from_millis(500);
 
@@ -29,7 +29,8 @@ pub struct Client {
     watchdog: Arc<Mutex<Option<Watchdog>>>,
 }
 
-/// Ends the sessions on a connection once its manager has been replaced.
+/// Ends the sessions on a connection once its manager has been replaced, and meanwhile keeps the
+/// list of managers current.
 struct Watchdog {
     connection: usize,
     _task: AbortOnDropHandle<()>,
@@ -186,7 +187,7 @@ impl Client {
         let task = tokio::spawn(async move {
             tokio::select! {
                 () = managers.superseded(&address, &connection, SESSION_CHECK) => {}
-                _ = connection.closed() => {}
+                () = managers.follow(&connection, SESSION_CHECK) => {}
             }
         });
         *watchdog = Some(Watchdog { connection: id, _task: AbortOnDropHandle::new(task) });

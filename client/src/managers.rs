@@ -10,6 +10,7 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use squall_protocol::Address;
 use squall_protocol::access::{Identity, Role};
+use squall_protocol::cluster::WatchManagers;
 use squall_protocol::manager::DescribeCluster;
 use squall_transport::{Connection, Endpoint, Error, Result};
 use tokio::time::{sleep, timeout};
@@ -20,7 +21,7 @@ const STAGGER: Duration = Duration::from_millis(10);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often to look for a new leader while the old one is silent.
-pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Callers share one dial, and it outlasts a caller who gives up on it.
 type Dial = Shared<BoxFuture<'static, Result<Connection>>>;
@@ -113,6 +114,17 @@ impl Managers {
         Err(failure.unwrap_or_else(|| Error::Unusable("no manager's address is known".into())))
     }
 
+    /// Takes each new list from the leader, until the connection closes. A process that is done
+    /// within `delay` is spared the call.
+    pub async fn follow(&self, connection: &Connection, delay: Duration) {
+        while timeout(delay, connection.closed()).await.is_err() {
+            let Ok((_, mut lists)) = connection.open(WatchManagers).await else { continue };
+            while let Ok(current) = lists.expect().await {
+                self.replace(current);
+            }
+        }
+    }
+
     /// Closes `connection` and resolves, once its manager has fallen silent and another leads.
     /// That is seconds before it would time out. Silence is looked for once in each `period`.
     pub async fn superseded(&self, address: &Address, connection: &Connection, period: Duration) {
@@ -137,15 +149,22 @@ impl Managers {
         }
     }
 
+    async fn confirm_leader(&self, address: &Address) -> Result<()> {
+        self.dial(address).await?.call(DescribeCluster).await.map(drop)
+    }
+
+    /// Asks each of the others again and again, so that one that is dead too delays nothing.
     async fn leader_other_than(&self, silent: &Address) -> Option<Address> {
-        let probes: FuturesUnordered<_> = (self.addresses().into_iter())
+        let mut probes: FuturesUnordered<_> = (self.addresses().into_iter())
             .filter(|address| address != silent)
             .map(async |address| {
-                self.dial(&address).await.ok()?.call(DescribeCluster).await.ok().map(|_| address)
+                while self.confirm_leader(&address).await.is_err() {
+                    sleep(PROBE_INTERVAL).await;
+                }
+                address
             })
             .collect();
-        let mut leaders = probes.filter_map(std::future::ready);
-        timeout(PROBE_TIMEOUT, leaders.next()).await.ok()?
+        timeout(PROBE_TIMEOUT, probes.next()).await.ok()?
     }
 }
 

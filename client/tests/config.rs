@@ -55,3 +55,11 @@ fn a_newer_or_foreign_file_is_refused_and_left_alone() {
         assert_eq!(fs::read_to_string(&path).unwrap(), text);
     }
 }
+
+#[test]
+fn a_file_of_format_1_still_reads() {
+    let config =
+        Config::load(concat!(env!("CARGO_MANIFEST_DIR"), "/golden/config-1.yaml").as_ref());
+    let config = config.unwrap();
+    assert_eq!((config.current.as_deref(), &config.contexts["prod"]), (Some("prod"), &login()));
+}

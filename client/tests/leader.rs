@@ -81,6 +81,9 @@ async fn serve(
 ) -> squall_transport::Result<()> {
     loop {
         let (request, mut sender, mut receiver) = connection.accept().await?.request().await?;
+        if let ManagerCall::WatchManagers(_) = request.call {
+            continue;
+        }
         let refusal = {
             let mut script = script.lock();
             script.requests.push(request.id);

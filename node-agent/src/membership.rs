@@ -18,7 +18,11 @@ fn login_file(data: &DataDir) -> PathBuf {
 }
 
 pub async fn load_or_join(data: &DataDir, token: Option<&Token>) -> Result<Login> {
-    if let Some(login) = Config::load(&login_file(data))?.contexts.remove(CONTEXT) {
+    if let Some(mut login) = Config::load(&login_file(data))?.contexts.remove(CONTEXT) {
+        // A new token finds a cluster whose managers have all moved.
+        let mut more = token.map(|token| token.managers.clone()).unwrap_or_default();
+        more.retain(|address| !login.managers.contains(address));
+        login.managers.extend(more);
         return Ok(login);
     }
     let token = token.context(

@@ -9,6 +9,7 @@
 pub mod access;
 pub mod agent;
 mod call;
+pub mod cluster;
 pub mod container;
 mod ids;
 pub mod job;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::{AuditEntry, Hidden, Issued, Token, TokenInfo, TokenRole};
 use crate::agent::{GrantChange, NodeSpec};
 use crate::call::service;
+use crate::cluster::{Backup, RemoveManager, WatchManagers};
 use crate::job::{JobRef, JobSpec, JobStatus, JobSummary, Layout, LogChunk, LogQuery};
 use crate::master::{Allocation, Record};
 use crate::tenant::{QuotaChange, TenantInfo};
@@ -31,6 +32,9 @@ service! {
         RemoveSecret -> (),
         ListNodes -> Vec<NodeInfo>,
         DescribeCluster -> ClusterInfo,
+        WatchManagers -> Vec<Address>,
+        RemoveManager -> (),
+        Backup -> u64,
         Upload -> UploadStep,
         Download -> u64,
         Submit -> JobId,
@@ -177,6 +181,8 @@ messages! {
         pub address: Address,
         pub leader: bool,
         pub voter: bool,
+        /// Whether it has answered the leader within the last second.
+        pub reachable: bool,
     }
 
     /// After [`UploadStep::Send`], the caller writes the raw bytes and awaits `Stored`. What a

@@ -4,16 +4,19 @@ use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use squall_protocol::access::Hidden;
 use squall_protocol::{Address, CredentialId, ManagerId};
 use squall_transport::Key;
 
-use crate::format::{decode, encode, read_file, replace_file};
+use crate::format::{decode, encode, read_file, replace_file, sync_parent};
 
-/// Written once, when the manager has founded its cluster or been let in.
+/// There while a recovery has changed some of the files and not yet the rest.
+const RECOVERING: &str = "recovering";
+
+/// First written when the manager has founded its cluster or been let in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     pub id: ManagerId,
@@ -24,6 +27,18 @@ pub struct Membership {
     pub sponsors: Vec<Address>,
     /// Port 0 means this one again, where others expect to find it.
     pub port: u16,
+    /// Where it last told others to find it.
+    pub address: Address,
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let value = read_file(path).and_then(|bytes| bytes.as_deref().map(decode).transpose());
+    value.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Needs no lock, since the file is only ever replaced whole.
+pub fn membership_in(data: &Path) -> Result<Option<Membership>> {
+    read(&data.join("membership"))
 }
 
 pub struct DataDir {
@@ -49,12 +64,6 @@ impl DataDir {
         Ok(Self { path: path.to_owned(), _lock: lock })
     }
 
-    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let path = self.path.join(name);
-        let value = read_file(&path).and_then(|bytes| bytes.as_deref().map(decode).transpose());
-        value.with_context(|| format!("cannot read {}", path.display()))
-    }
-
     fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
         let path = self.path.join(name);
         replace_file(&path, &encode(value))
@@ -63,7 +72,7 @@ impl DataDir {
 
     /// Stored before a token is redeemed with it, so that a crash does not waste the token.
     pub fn key(&self) -> Result<Key> {
-        if let Some(der) = self.read("manager.key")? {
+        if let Some(der) = read(&self.path.join("manager.key"))? {
             return Ok(Key::from_der(&der)?);
         }
         let key = Key::generate();
@@ -72,10 +81,33 @@ impl DataDir {
     }
 
     pub fn membership(&self) -> Result<Option<Membership>> {
-        self.read("membership")
+        membership_in(&self.path)
     }
 
     pub fn save_membership(&self, membership: &Membership) -> Result<()> {
         self.write("membership", membership)
+    }
+
+    pub fn blobs(&self) -> PathBuf {
+        self.path.join("blobs")
+    }
+
+    pub fn begin_recovery(&self) -> Result<()> {
+        self.write(RECOVERING, &())
+    }
+
+    pub fn end_recovery(&self) -> Result<()> {
+        let path = self.path.join(RECOVERING);
+        (fs::remove_file(&path).and_then(|()| sync_parent(&path)))
+            .with_context(|| format!("cannot remove {}", path.display()))
+    }
+
+    pub fn check_is_whole(&self) -> Result<()> {
+        ensure!(
+            !self.path.join(RECOVERING).exists(),
+            "a recovery of {} was interrupted: run the same `squall recover` again",
+            self.path.display()
+        );
+        Ok(())
     }
 }

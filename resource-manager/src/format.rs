@@ -11,23 +11,31 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(&(VERSION, value)).expect("stored types have known lengths")
 }
 
+fn invalid(text: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, text)
+}
+
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
-    let invalid = |text: String| io::Error::new(io::ErrorKind::InvalidData, text);
     let damaged = |error: postcard::Error| invalid(format!("the data is damaged: {error}"));
     let (version, body) = postcard::take_from_bytes::<u32>(bytes).map_err(damaged)?;
-    if version != VERSION {
-        return Err(invalid(format!(
-            "the data has format {version}, and this release reads format {VERSION}: \
-             use the release of squall that wrote it, or a later one"
-        )));
-    }
+    check_version(version)?;
     postcard::from_bytes(body).map_err(damaged)
+}
+
+pub fn check_version(version: u32) -> io::Result<()> {
+    if version == VERSION {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "the data has format {version}, and this release reads format {VERSION}: \
+         use the release of squall that wrote it, or a later one"
+    )))
 }
 
 /// After a crash, the file has either its old contents or all of the new.

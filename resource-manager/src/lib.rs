@@ -9,7 +9,9 @@
 //! | `replica` | The state and the leader under one lock, and waking those who wait on them. |
 //! | `server` | Authorises and serves calls, and commits the leader's decisions. |
 //! | `raft`, `peers`, `blobs` | The log, snapshots and artifacts, on disk and between managers. |
+//! | `backup`, [`recovery`] | The backup file, and starting again from one or from a survivor. |
 
+mod backup;
 mod blobs;
 mod data_dir;
 mod format;
@@ -18,6 +20,7 @@ mod joining;
 pub mod leader;
 mod peers;
 mod raft;
+pub mod recovery;
 mod replica;
 pub mod scheduler;
 mod server;
@@ -34,6 +37,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use openraft::BasicNode;
+use openraft::errors::Fatal;
 use squall_protocol::Address;
 use squall_protocol::access::{Credentials, Identity, Role, Token};
 use squall_transport::{Admit, Authority, Endpoint, Key, Profile, bind};
@@ -50,6 +54,8 @@ use crate::server::Server;
 /// For certificates that nothing renews: a manager's own, which it signs again at each start; the
 /// first admin's; and a container's, which is good only while its grant is.
 const LONG_VALIDITY: Duration = Duration::from_secs(10 * 365 * 86_400);
+/// Holders renew once a third of this has passed.
+const MEMBER_VALIDITY: Duration = Duration::from_secs(90 * 86_400);
 
 pub struct Config {
     pub data: PathBuf,
@@ -81,12 +87,13 @@ pub struct Manager {
     server: Arc<Server>,
     endpoint: Endpoint,
     tasks: JoinSet<Result<Infallible>>,
-    _data: DataDir,
+    data: DataDir,
 }
 
 /// Returns once the manager is a voter, and if it is the only one, once it leads.
 pub async fn start(config: Config) -> Result<Manager> {
     let data = DataDir::open(&config.data)?;
+    data.check_is_whole()?;
     let known = data.membership()?;
     let socket = listen(config.listen, known.as_ref())?;
     let bound = socket.local_addr()?;
@@ -96,14 +103,23 @@ pub async fn start(config: Config) -> Result<Manager> {
         (Some(known), _) => known,
         (None, Some(FirstStart::Init)) => joining::found(&data, &address, bound.port())?,
         (None, Some(FirstStart::Join(token))) => {
-            joining::redeem(&token, &key, bound.port()).await?
+            joining::redeem(&token, &key, &address, bound.port()).await?
         }
         (None, None) => bail!(
             "{} holds no manager yet: add --init to found a cluster, or --join TOKEN to join one",
             config.data.display()
         ),
     };
-    membership.port = bound.port();
+    if known.is_none() {
+        raft::create_log(&data.path)?;
+    }
+    if membership.address != address
+        && let Err(error) =
+            joining::readdress_admin_login(&data.path, &membership.address, &address)
+    {
+        tracing::warn!("cannot note this manager's new address: {error}");
+    }
+    (membership.port, membership.address) = (bound.port(), address.clone());
     if known.as_ref() != Some(&membership) {
         data.save_membership(&membership)?;
     }
@@ -193,7 +209,7 @@ impl Manager {
         };
         let endpoint = Endpoint::listen(socket, &credentials, Profile::Control, Admit::Anyone)?;
         let (replica, peers) = (Arc::<Replica>::default(), Peers::new(endpoint.clone()));
-        let blobs = data.path.join("blobs");
+        let blobs = data.blobs();
         let blobs = BlobStore::open(blobs.clone(), replica.clone(), peers.clone())
             .with_context(|| format!("cannot use {}", blobs.display()))?;
         let (raft, log_grown) = raft::start(id, &data.path, replica.clone(), peers.clone()).await?;
@@ -207,6 +223,10 @@ impl Manager {
         });
         let leader = server.clone();
         tasks.spawn(async move { leader.lead(lost_after).await });
+        let (member, dialler) = (server.clone(), endpoint.clone());
+        tasks.spawn(async move { Err(member.shut_out(&dialler).await.into()) });
+        let scrubber = server.clone();
+        tasks.spawn(async move { Ok(scrubber.blobs.scrub().await) });
         let keeper = server.clone();
         tasks.spawn(async move { keeper.backfill().await.context("cannot list the blobs") });
         tasks.spawn(async move {
@@ -215,7 +235,7 @@ impl Manager {
                 raft.trigger().snapshot().await?;
             }
         });
-        Ok(Self { address, server, endpoint, tasks, _data: data })
+        Ok(Self { address, server, endpoint, tasks, data })
     }
 
     /// Where others find this manager.
@@ -226,14 +246,35 @@ impl Manager {
     /// Returns only if the manager cannot go on, after which the process should exit so that
     /// another can lead. Cancel-safe.
     pub async fn wait(&mut self) -> anyhow::Error {
-        tokio::select! {
+        let ended = tokio::select! {
             biased;
-            fatal = raft::failure(&self.server.raft) => anyhow!("Raft has stopped: {fatal}"),
-            Some(ended) = self.tasks.join_next() => match ended {
-                Ok(Err(error)) => error,
-                Err(panic) => anyhow!("the manager has hit a bug: {panic}"),
-            },
+            fatal = raft::failure(&self.server.raft) => return self.explain(fatal),
+            Some(ended) = self.tasks.join_next() => ended,
+        };
+        match ended {
+            // A task that finds Raft gone does not know why.
+            Ok(Err(_)) if self.server.raft.is_initialized().await.is_err() => {
+                self.explain(raft::failure(&self.server.raft).await)
+            }
+            Ok(Err(error)) => error,
+            Err(panic) => anyhow!("the manager has hit a bug: {panic}"),
         }
+    }
+
+    fn explain(&self, fatal: Fatal<raft::Types>) -> anyhow::Error {
+        match fatal {
+            Fatal::StorageError(error) => anyhow!(
+                "this manager has stopped, since it cannot use {}: {error}. \
+                 If the disk is full, free some space and start it again",
+                self.data.path.display()
+            ),
+            other => anyhow!("Raft has stopped: {other}"),
+        }
+    }
+
+    /// If it leads, has another take over, so that stopping it costs the cluster no election.
+    pub async fn hand_over(&self) {
+        self.server.hand_over().await;
     }
 
     /// Tells peers that it is going. Jobs run on without it.

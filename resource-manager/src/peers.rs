@@ -17,7 +17,6 @@ use tokio::time::timeout;
 
 use crate::blobs::BlobRef;
 use crate::raft::Types;
-use crate::state::BlobId;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -34,17 +33,19 @@ pub enum PeerCall {
         meta: SnapshotMetaOf<Types>,
         bytes: u64,
     },
-    /// Replies once these blobs are synced, after fetching any that are missing.
+    /// Replies once these blobs are synced and sound, after fetching any that are not.
     Hold {
         blobs: Vec<BlobRef>,
         sources: Vec<Member>,
     },
     /// The raw bytes follow the reply.
-    Fetch(BlobId),
+    Fetch(BlobRef),
     /// To the leader, from a newcomer: the CA's key.
     AuthorityKey,
     /// To the leader: replies once the caller is a voter at this address.
     Admit(Address),
+    /// Shows that the peer answers, and has not shut the caller out.
+    Greet,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -55,6 +55,15 @@ mod tests {
     }
 
     #[test]
+    fn tokens_keep_their_format() {
+        let golden =
+            &std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/golden/token-1"))
+                .unwrap();
+        assert_eq!(encode_token(&token()), golden.trim());
+        assert_eq!(decode_token(golden), Ok(token()));
+    }
+
+    #[test]
     fn a_token_survives_being_saved_by_an_editor() {
         assert_eq!(decode_token(&format!("\u{feff}{}\r\n", encode_token(&token()))), Ok(token()));
     }

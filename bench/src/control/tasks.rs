@@ -14,6 +14,7 @@ const MILLISECONDS: Unit = Unit::Cost("ms");
 const REPEATS: usize = 7;
 const LAUNCHED_TASKS: usize = 200;
 const HELD_TASKS: usize = 40;
+const RECOVERY_MILLISECONDS: f64 = 1000.0;
 
 /// The milliseconds from the start of the command until every task has run.
 fn start_tasks(cluster: &dyn Cluster, name: &str, tasks: usize) -> Result<f64> {
@@ -69,6 +70,13 @@ pub fn launch(stage: &Stage) -> Result<Vec<Row>> {
     Ok(vec![beside_nomad("launch 200 tasks", MILLISECONDS, &samples, 10.0)])
 }
 
+/// Beside the bound on any recovery, and beside Nomad if it ran.
+fn recovery_rows(workload: &str, samples: &[Vec<Sample>], target: f64) -> Vec<Row> {
+    let bounded = Row::new(workload, MILLISECONDS, &samples[0]).bounded(RECOVERY_MILLISECONDS);
+    let peer = (samples.len() > 1).then(|| beside_nomad(workload, MILLISECONDS, samples, target));
+    peer.into_iter().chain([bounded]).collect()
+}
+
 pub fn restart(stage: &Stage) -> Result<Vec<Row>> {
     let samples = stage.contest(|cluster| {
         // A task is killed only once, since a crash loop is slowed on purpose.
@@ -83,7 +91,7 @@ pub fn restart(stage: &Stage) -> Result<Vec<Row>> {
             Ok(stopwatch.seconds() * 1e3)
         })
     })?;
-    Ok(vec![beside_nomad("restart of a killed task", MILLISECONDS, &samples, 2.0)])
+    Ok(recovery_rows("restart of a killed task", &samples, 2.0))
 }
 
 fn index_of(task: u32) -> Result<usize> {
@@ -108,7 +116,7 @@ pub fn failover(stage: &Stage) -> Result<Vec<Row>> {
         ensure!(run(&mut read)?.contains("written-after"), "the write was lost");
         sample
     })?;
-    Ok(vec![beside_nomad("failover, until a write lands", MILLISECONDS, &samples, 3.0)])
+    Ok(recovery_rows("failover, until a write lands", &samples, 3.0))
 }
 
 pub fn footprint(stage: &Stage) -> Result<Vec<Row>> {

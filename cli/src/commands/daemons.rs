@@ -95,8 +95,9 @@ impl Manager {
             note(format_args!("The manager is listening at {}.", manager.address()));
             tokio::select! {
                 error = manager.wait() => return Err(error),
-                () = stop.next() => manager.shut_down().await,
+                () = stop.next() => manager.hand_over().await,
             }
+            manager.shut_down().await;
             Ok(())
         })
     }

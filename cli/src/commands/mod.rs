@@ -1,12 +1,13 @@
 //! The command line, and which module carries out each command.
 
+mod audit;
 mod changes;
-mod cluster;
 mod contexts;
 mod daemons;
 mod dev;
 mod jobs;
 mod logs;
+mod managers;
 mod nodes;
 mod run;
 mod secrets;
@@ -62,6 +63,8 @@ enum Command {
     Context(contexts::Command),
     /// Run a manager
     Manager(daemons::Manager),
+    /// Regain a cluster from a manager's directory or a backup, with no quorum or login
+    Recover(managers::Recover),
     /// Run this host's agent
     Agent(daemons::Agent),
 }
@@ -114,9 +117,9 @@ enum Remote {
     /// List, drain and remove nodes
     #[command(subcommand)]
     Node(nodes::Command),
-    /// Inspect the managers
+    /// Inspect, remove and back up the managers
     #[command(subcommand)]
-    Cluster(cluster::ClusterCommand),
+    Cluster(managers::Command),
 }
 
 impl Cli {
@@ -144,6 +147,7 @@ impl Cli {
             Command::Login(log_in) => process::run_client(log_in.execute(context)),
             Command::Context(command) => command.execute(json),
             Command::Manager(manager) => manager.execute(),
+            Command::Recover(recover) => recover.execute(),
             Command::Agent(agent) => agent.execute(),
         }
         .map(|()| ExitCode::SUCCESS)
@@ -167,9 +171,9 @@ impl Remote {
             Self::Secret(command) => command.execute(client, json).await,
             Self::Tenant(command) => command.execute(client, json).await,
             Self::Token(command) => command.execute(client, json).await,
-            Self::Audit { tenant } => cluster::audit(client, tenant, json).await,
+            Self::Audit { tenant } => audit::audit(client, tenant, json).await,
             Self::Node(command) => command.execute(client, json).await,
-            Self::Cluster(cluster::ClusterCommand::Status) => cluster::managers(client, json).await,
+            Self::Cluster(command) => command.execute(client, json).await,
         }
     }
 }

@@ -1,42 +1,42 @@
 //! The bytes of blobs: a file each, named by its id, kept in step with the state.
 
 mod locks;
+mod upkeep;
 
-use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use squall_protocol::units::format_size;
 use squall_protocol::{BlobHash, Refusal};
 use squall_transport::{Error, Receiver, Result, Sender};
 use tempfile::NamedTempFile;
-use tokio::fs::{self, File};
+use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 pub use self::locks::Locks;
 use crate::format::sync_parent;
-use crate::leader::Topic;
 use crate::peers::{Member, PeerCall, Peers, reply};
-use crate::replica::Replica;
-use crate::state::{Blob, BlobId};
+use crate::replica::{Replica, now};
+use crate::state::{Blob, BlobId, State};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 /// A transfer that moves less than a chunk in this time is abandoned.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Each holds a file open, and Raft must never be short of those.
 const CONCURRENT_SENDS: usize = 128;
-const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// Blobs leave this much of the disk to the log, or a tenth if that is less.
+const RESERVED_BYTES: u64 = 256 << 20;
 
 /// Enough to fetch a blob and check it, even before the state has heard of it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BlobRef {
     pub id: BlobId,
     pub hash: BlobHash,
@@ -58,8 +58,15 @@ pub struct BlobStore {
     senders: Semaphore,
 }
 
-fn disk_trouble(error: io::Error) -> Error {
-    Refusal::Limit(format!("a manager cannot use its disk for artifacts: {error}")).into()
+pub fn path_in(directory: &Path, id: BlobId) -> PathBuf {
+    directory.join(id.0.to_string())
+}
+
+/// Those that must not be lost. The rest are a cache, and the next upload brings them back.
+pub fn needed_blobs(state: &State) -> Vec<BlobRef> {
+    let at = now().unix;
+    let needed = state.blobs.iter().filter(|(_, blob)| blob.stored && !blob.can_give_way(at));
+    needed.map(|(id, blob)| BlobRef::new(*id, blob)).collect()
 }
 
 impl BlobStore {
@@ -78,11 +85,34 @@ impl BlobStore {
     }
 
     fn path(&self, id: BlobId) -> PathBuf {
-        self.directory.join(id.0.to_string())
+        path_in(&self.directory, id)
+    }
+
+    fn disk_trouble(&self, error: impl std::fmt::Display) -> Error {
+        let directory = self.directory.display();
+        Refusal::Limit(format!("a manager cannot store artifacts in {directory}: {error}")).into()
+    }
+
+    /// A manager that cannot write its log has to stop, so an upload must not fill the disk.
+    fn check_room(&self, bytes: u64) -> Result<()> {
+        let disk =
+            rustix::fs::statvfs(&self.directory).map_err(|error| self.disk_trouble(error))?;
+        let reserved = RESERVED_BYTES.min(disk.f_blocks * disk.f_frsize / 10);
+        let room = (disk.f_bavail * disk.f_frsize).saturating_sub(reserved);
+        // A file system with no set size reports none.
+        if bytes <= room || disk.f_blocks == 0 {
+            return Ok(());
+        }
+        let (room, bytes) = (format_size(room), format_size(bytes));
+        Err(self.disk_trouble(format!(
+            "the disk is too full, with {room} to spare for {bytes}: free some space"
+        )))
     }
 
     /// Reads the blob's raw bytes from a stream, verifies them and syncs them.
     pub async fn receive(&self, blob: BlobRef, receiver: &mut Receiver) -> Result<()> {
+        self.check_room(blob.bytes)?;
+        let disk_trouble = |error: io::Error| self.disk_trouble(error);
         let (file, draft) =
             NamedTempFile::new_in(&self.directory).map_err(disk_trouble)?.into_parts();
         let mut file = File::from_std(file);
@@ -114,88 +144,105 @@ impl BlobStore {
     }
 
     /// Replies with the blob's length, and follows that with its raw bytes.
-    pub async fn send(&self, id: BlobId, sender: &mut Sender) -> Result<()> {
-        let _turn = self.senders.acquire().await.expect("never closed");
-        let missing = |error| Refusal::Unavailable(format!("a manager lacks a blob: {error}"));
-        let mut file = File::open(self.path(id)).await.map_err(missing)?;
-        let bytes = file.metadata().await.map_err(missing)?.len();
-        sender.send(&Ok::<_, Refusal>(bytes)).await?;
+    pub async fn send(&self, blob: BlobRef, sender: &mut Sender) -> Result<()> {
+        if !self.has(blob.id)? {
+            Err(Refusal::NotFound("it has no copy".to_owned()))?;
+        }
+        sender.send(&Ok::<_, Refusal>(blob.bytes)).await?;
         sender.raw().set_priority(-1).ok();
-        loop {
-            let mut chunk = Vec::with_capacity(bytes.clamp(1, CHUNK_BYTES) as usize);
-            match file.read_buf(&mut chunk).await {
-                Ok(0) => return Ok(()),
-                Ok(_) => timeout(STALL_TIMEOUT, sender.raw().write_chunk(chunk.into()))
-                    .await
-                    .map_err(|_| Error::Lost("the transfer stalled".to_owned()))??,
-                Err(error) => return Err(Error::Lost(format!("cannot read a blob: {error}"))),
+        self.stream(blob, sender, |_| ()).await
+    }
+
+    /// Sends the raw bytes, and shows each chunk to `observe`. A damaged copy is discarded before
+    /// its last chunk goes, so the reader finds the stream cut short, and asks again.
+    pub async fn stream(
+        &self,
+        blob: BlobRef,
+        sender: &mut Sender,
+        mut observe: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        let _turn = self.senders.acquire().await.expect("never closed");
+        let unreadable = || Error::Lost(format!("cannot read artifact {}", blob.hash));
+        let mut file = File::open(self.path(blob.id)).await.map_err(|_| unreadable())?;
+        let mut hasher = blake3::Hasher::new();
+        while hasher.count() < blob.bytes {
+            let mut chunk = vec![0; (blob.bytes - hasher.count()).min(CHUNK_BYTES) as usize];
+            let read = file.read_exact(&mut chunk).await;
+            let is_last = hasher.update(&chunk).count() == blob.bytes;
+            if read.is_err() || (is_last && hasher.finalize() != blob.hash.0) {
+                self.check(blob).await;
+                return Err(unreadable());
             }
+            observe(&chunk);
+            write_patiently(sender, chunk).await?;
+        }
+        Ok(())
+    }
+
+    /// Reads this manager's copy, and discards it if it is damaged. Another is then fetched.
+    async fn check(&self, blob: BlobRef) {
+        let _turn = self.writers.lock(blob.id).await;
+        let path = self.path(blob.id);
+        let discard_if_damaged = move || {
+            // Failing to open it says nothing of its contents.
+            let Ok(file) = std::fs::File::open(&path) else { return false };
+            let hash = blake3::Hasher::new().update_reader(file).map(|hasher| hasher.finalize());
+            !hash.is_ok_and(|hash| hash == blob.hash.0) && std::fs::remove_file(&path).is_ok()
+        };
+        if spawn_blocking(discard_if_damaged).await.expect("it does not panic") {
+            let path = self.path(blob.id);
+            tracing::warn!("{} was damaged and has been discarded: check the disk", path.display());
+            self.replica.unsettle_blob(blob.id);
         }
     }
 
-    /// Fetches the blob from the first source that has it, unless it is here already.
+    fn has(&self, id: BlobId) -> Result<bool> {
+        self.path(id).try_exists().map_err(|error| self.disk_trouble(error))
+    }
+
+    /// As [`Self::hold`], but reads the copies that are here already.
+    pub async fn hold_intact(&self, blobs: &[BlobRef], sources: &[Member]) -> Result<()> {
+        for blob in blobs {
+            self.check(*blob).await;
+            self.hold(*blob, sources).await?;
+        }
+        Ok(())
+    }
+
+    /// Fetches the blob from the first source that has it, unless it is here already. Refused with
+    /// `NotFound` only if every source says that it has no copy.
     pub async fn hold(&self, blob: BlobRef, sources: &[Member]) -> Result<()> {
         let _turn = self.writers.lock(blob.id).await;
-        if fs::try_exists(self.path(blob.id)).await.map_err(disk_trouble)? {
+        if self.has(blob.id)? {
             return Ok(());
         }
-        let mut failure = "there is no other manager".to_owned();
+        let mut failure = None;
         for source in sources {
             let fetch = async {
-                let (_, mut receiver) = self.peers.open(source, &PeerCall::Fetch(blob.id)).await?;
+                let (_, mut receiver) = self.peers.open(source, &PeerCall::Fetch(blob)).await?;
                 reply::<u64>(&mut receiver).await?;
                 self.receive(blob, &mut receiver).await
             };
             match fetch.await {
                 Ok(()) => return Ok(()),
-                Err(error) => failure = error.to_string(),
+                Err(Error::Refused(Refusal::NotFound(_))) => {}
+                Err(own_disk @ Error::Refused(Refusal::Limit(_))) => return Err(own_disk),
+                Err(error) => failure = Some(error),
             }
         }
-        Err(Refusal::Unavailable(format!("cannot fetch blob {}: {failure}", blob.hash)).into())
+        let hash = blob.hash;
+        Err(Error::Refused(match failure {
+            Some(error) => Refusal::Unavailable(format!("cannot fetch artifact {hash}: {error}")),
+            None => Refusal::NotFound(format!(
+                "no manager has a good copy of artifact {hash}: submit its job again, or kill it"
+            )),
+        }))
     }
+}
 
-    /// Fetches what the state has stored, and deletes what it has dropped.
-    pub async fn keep_in_step(&self, others: impl Fn() -> Vec<Member>) -> io::Result<Infallible> {
-        let mut changes = self.replica.subscribe(Topic::Blobs);
-        let mut due = BTreeSet::new();
-        loop {
-            match self.replica.update(|core| core.unsettled_blobs.replace(BTreeSet::new())) {
-                Some(blobs) => due.extend(blobs),
-                None => {
-                    let files = std::fs::read_dir(&self.directory)?;
-                    due.extend(files.filter_map(|entry| id_of(&entry.ok()?)));
-                    due.extend(self.replica.read().state.blobs.keys());
-                }
-            }
-            for id in std::mem::take(&mut due) {
-                if let Err(error) = self.settle(id, &others()).await {
-                    tracing::debug!(%error, "a blob will be tried again");
-                    due.insert(id);
-                }
-            }
-            tokio::select! {
-                () = changes.woken() => {}
-                () = sleep(RETRY_INTERVAL), if !due.is_empty() => {}
-            }
-        }
-    }
-
-    async fn settle(&self, id: BlobId, sources: &[Member]) -> Result<()> {
-        let (blob, is_known) = {
-            let state = &self.replica.read().state;
-            let blob = state.blobs.get(&id).map(|blob| (BlobRef::new(id, blob), blob.stored));
-            (blob, id.0 <= state.last.blob)
-        };
-        match blob {
-            Some((blob, true)) => self.hold(blob, sources).await,
-            None if is_known => match fs::remove_file(self.path(id)).await {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(disk_trouble(error)),
-                _ => Ok(()),
-            },
-            // Its upload is under way, or our state is behind. Either ends in another change.
-            _ => Ok(()),
-        }
-    }
+pub async fn write_patiently(sender: &mut Sender, chunk: Vec<u8>) -> Result<()> {
+    let written = timeout(STALL_TIMEOUT, sender.raw().write_chunk(chunk.into())).await;
+    Ok(written.map_err(|_| Error::Lost("the transfer stalled".to_owned()))??)
 }
 
 fn id_of(entry: &std::fs::DirEntry) -> Option<BlobId> {

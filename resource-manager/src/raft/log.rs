@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::fs::{self, File};
 use std::io;
 use std::ops::{Bound, RangeBounds};
+use std::panic::catch_unwind;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use anyhow::anyhow;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
@@ -17,7 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::Types;
-use crate::format::{decode, encode};
+use crate::format::{decode, encode, sync_parent};
 
 const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
 const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
@@ -83,11 +86,30 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let database = Database::builder().set_cache_size(PAGE_CACHE_BYTES).create(path)?;
-        let reader = LogReader { database: Arc::new(database), tail: Arc::default() };
+    /// Replaces the file with an empty log, atomically.
+    pub fn create(path: &Path) -> anyhow::Result<()> {
+        let draft = path.with_extension("new");
+        File::create(&draft)?;
+        let database = Arc::new(Database::create(&draft)?);
         // Creates the tables.
-        reader.commit(&[])?;
+        LogReader { database, tail: Arc::default() }.commit(&[])?;
+        fs::rename(draft, path)?;
+        Ok(sync_parent(path)?)
+    }
+
+    /// A commit that a crash tore is rolled back. It was never acknowledged.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let open_and_check = || {
+            let mut database = Database::builder().set_cache_size(PAGE_CACHE_BYTES).open(path)?;
+            // Reads do not verify checksums.
+            if !database.check_integrity()? {
+                tracing::warn!("{} was damaged and has been repaired", path.display());
+            }
+            anyhow::Ok(database)
+        };
+        let database =
+            catch_unwind(open_and_check).map_err(|_| anyhow!("the log is damaged"))??;
+        let reader = LogReader { database: Arc::new(database), tail: Arc::default() };
         reader.tail.lock().vote = reader.meta(VOTE)?;
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
         let store = reader.clone();
@@ -95,6 +117,10 @@ impl Log {
             thread::Builder::new().name("raft-log".to_owned()).spawn(|| store.write_all(queue))?;
         let writer = Some((writes, thread));
         Ok(Self { reader, writer, bytes_since_notice: 0, grown: Arc::default() })
+    }
+
+    pub fn entries_from(&self, index: u64) -> anyhow::Result<Vec<EntryOf<Types>>> {
+        self.reader.read(index, u64::MAX, usize::MAX)
     }
 
     async fn enqueue(&self, write: Write, done: Done) -> io::Result<()> {

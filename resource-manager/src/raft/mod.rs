@@ -3,6 +3,7 @@
 mod log;
 mod machine;
 mod network;
+mod offline;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use squall_protocol::ManagerId;
 use tokio::sync::Notify;
 
 pub use self::network::{serve_appends, serve_snapshot};
+pub use self::offline::{create_log, replay, restart_history};
 use crate::peers::Peers;
 use crate::replica::Replica;
 use crate::state::{Outcome, Proposal};
@@ -25,13 +27,16 @@ openraft::declare_raft_types!(pub Types: D = Proposal, R = Outcome);
 
 pub type Raft = openraft::Raft<Types, machine::Machine>;
 
+const LOG: &str = "log";
+const SNAPSHOT: &str = "snapshot";
+
 fn config() -> Config {
     Config {
         // A follower waits out the leader's lease, which is the longest election timeout, and
-        // then a timeout of its own: 600 to 800 ms, in which five heartbeats must all have failed.
+        // then a timeout of its own: 500 to 600 ms, in which four heartbeats must all have failed.
         heartbeat_interval: 100,
         election_timeout_min: 200,
-        election_timeout_max: 400,
+        election_timeout_max: 300,
         enable_pre_vote: Some(true),
         backoff: Some("20ms 40ms ...250ms".to_owned()),
         install_snapshot_timeout: 300_000,
@@ -42,8 +47,26 @@ fn config() -> Config {
         notification_channel_size: Some(1024),
         // Followers write while the leader does, so that a commit waits for one sync, not two.
         broadcast_submitted_on_append: Some(true),
+        // A follower whose disk has lost the end of its log is sent it again.
+        allow_log_reversion: Some(true),
         ..Config::default()
     }
+}
+
+fn if_damaged(path: &Path) -> String {
+    format!(
+        "cannot read {} (if it is damaged or gone, replace this manager: `squall cluster \
+         remove-manager`, or `squall recover --from` if there is no other)",
+        path.display()
+    )
+}
+
+fn open(directory: &Path, replica: Arc<Replica>) -> anyhow::Result<(log::Log, machine::Machine)> {
+    let (log, snapshot) = (directory.join(LOG), directory.join(SNAPSHOT));
+    Ok((
+        log::Log::open(&log).with_context(|| if_damaged(&log))?,
+        machine::Machine::open(&snapshot, replica).with_context(|| if_damaged(&snapshot))?,
+    ))
 }
 
 /// Also returns what is notified when the log has grown enough, in bytes, to need a snapshot.
@@ -53,13 +76,10 @@ pub async fn start(
     replica: Arc<Replica>,
     peers: Peers,
 ) -> anyhow::Result<(Raft, Arc<Notify>)> {
-    let path = directory.join("log");
-    let log = log::Log::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-    let path = directory.join("snapshot");
-    let machine = machine::Machine::open(&path, replica)
-        .with_context(|| format!("cannot read {}", path.display()))?;
+    let (log, machine) = open(directory, replica)?;
     let grown = log.grown.clone();
-    let raft = Raft::new(id.0, Arc::new(config().validate()?), peers, log, machine).await?;
+    let raft = Raft::new(id.0, Arc::new(config().validate()?), peers, log, machine).await;
+    let raft = raft.with_context(|| if_damaged(directory))?;
     Ok((raft, grown))
 }
 

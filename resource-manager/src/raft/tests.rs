@@ -14,13 +14,14 @@ use super::Types;
 use super::log::Log;
 use super::machine::Machine;
 use crate::state::Command;
-use crate::state::tests::proposal;
+use crate::state::tests::{golden, proposal};
 
 struct Fresh;
 
 impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
         let directory = tempfile::tempdir().unwrap();
+        super::create_log(directory.path()).unwrap();
         let log = Log::open(&directory.path().join("log")).unwrap();
         let machine = Machine::open(&directory.path().join("snapshot"), Arc::default()).unwrap();
         Ok((directory, log, machine))
@@ -79,4 +80,51 @@ async fn a_damaged_snapshot_is_refused() {
     std::fs::write(&path, bytes).unwrap();
     let error = Machine::open(&path, Arc::default()).err().expect("it is refused");
     assert_eq!(error.to_string(), "the snapshot is damaged");
+}
+
+fn blank(index: u64) -> EntryOf<Types> {
+    Entry { payload: EntryPayload::Blank, ..entry(2, index, 0) }
+}
+
+/// The database's own layout. The entries in it have a golden file of their own.
+#[tokio::test]
+async fn a_log_of_format_1_still_opens() {
+    let (directory, mut log, _) = Fresh.build().await.unwrap();
+    let path = directory.path().join("log");
+    log.save_vote(&Vote::new(2, 1)).await.unwrap();
+    log.blocking_append((0..3).map(blank)).await.unwrap();
+    log.purge(blank(0).log_id).await.unwrap();
+    drop(log);
+    std::fs::write(&path, golden("log-1", &std::fs::read(&path).unwrap())).unwrap();
+
+    let mut log = Log::open(&path).unwrap();
+    assert!(log.entries_from(0).unwrap() == [blank(1), blank(2)]);
+    assert_eq!(log.get_log_state().await.unwrap().last_purged_log_id, Some(blank(0).log_id));
+    assert_eq!(log.get_log_reader().await.read_vote().await.unwrap(), Some(Vote::new(2, 1)));
+}
+
+/// A power cut leaves some of a commit's sectors on the disk, and not others.
+#[tokio::test]
+async fn a_torn_commit_loses_nothing_that_was_synced_before_it() {
+    const SECTOR: usize = 512;
+    let (directory, mut log, _) = Fresh.build().await.unwrap();
+    let (path, torn_path) = (directory.path().join("log"), directory.path().join("torn"));
+    let entries: Vec<_> = (0..4).map(|index| entry(1, index, 3000)).collect();
+    log.blocking_append(entries[..3].to_vec()).await.unwrap();
+    let mut before = std::fs::read(&path).unwrap();
+    log.blocking_append(entries[3..].to_vec()).await.unwrap();
+    let after = std::fs::read(&path).unwrap();
+    before.resize(before.len().max(after.len()), 0);
+
+    let sectors = (0..after.len() / SECTOR).map(|sector| sector * SECTOR..(sector + 1) * SECTOR);
+    let written: Vec<_> = sectors.filter(|at| before[at.clone()] != after[at.clone()]).collect();
+    assert!(written.len() > 2);
+    for lost in written {
+        let mut torn = before.clone();
+        torn[..after.len()].copy_from_slice(&after);
+        torn[lost.clone()].copy_from_slice(&before[lost.clone()]);
+        std::fs::write(&torn_path, torn).unwrap();
+        let found = Log::open(&torn_path).unwrap().entries_from(0).unwrap();
+        assert!(found.len() >= 3 && entries.starts_with(&found), "without bytes {lost:?}");
+    }
 }

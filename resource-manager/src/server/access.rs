@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
-use squall_protocol::access::{Hidden, Identity, Issued, Token, TokenRole};
+use squall_protocol::access::{Hidden, Identity, Issued, Role, Token, TokenRole};
 use squall_protocol::manager::{CreateToken, Provision, Provisions, Purpose, Redeem, Renew};
 use squall_protocol::{CredentialId, GrantId, JobId, Refusal, TokenId};
 use squall_transport::Result;
 
 use super::Exchange;
-use crate::LONG_VALIDITY;
+use super::authorize::{Caller, Who};
 use crate::replica::now;
 use crate::state::{Command, after, revoked};
+use crate::{LONG_VALIDITY, MEMBER_VALIDITY};
 
-/// Holders renew once a third of this has passed.
-const MEMBER_VALIDITY: Duration = Duration::from_secs(90 * 86_400);
 const SECRET_BYTES: usize = 16;
 
 fn check_purpose(role: &TokenRole, purpose: Purpose) -> Result<(), Refusal> {
@@ -52,6 +51,8 @@ impl Exchange<'_> {
     pub(super) async fn redeem(&mut self, call: Redeem) -> Result<()> {
         let Redeem { token, secret, public_key, purpose } = call;
         let key_hash = blake3::hash(&public_key).into();
+        // A leader that has been replaced would call a new token unknown.
+        self.server.confirm_leadership().await?;
         // Strangers must not be able to make the cluster write, so all is checked first.
         {
             let core = self.server.replica.read();
@@ -72,23 +73,27 @@ impl Exchange<'_> {
         self.server.authority.issue(&public_key, &nobody, Duration::ZERO)?;
         let valid_until = after(now().unix, MEMBER_VALIDITY);
         let id = self.server.commit(Command::Redeem { token, key_hash, valid_until }).await?;
-        let issued = self.issue(CredentialId(id), &public_key)?;
+        let credential = CredentialId(id);
+        let role = (self.server.replica.read().state.credentials.get(&credential))
+            .map(|credential| credential.role.clone());
+        let issued = self.issue(credential, role.ok_or_else(revoked)?, &public_key)?;
         self.sender.reply::<Redeem>(&issued).await
     }
 
     pub(super) async fn renew(&mut self, Renew { public_key }: Renew) -> Result<()> {
-        let credential = self.caller.credential.expect("a member's call");
+        // The role is the certificate's: a recovered admin has a manager's credential.
+        let Caller { who: Who::Member(role), credential: Some(credential) } = self.caller.clone()
+        else {
+            unreachable!("a member's call")
+        };
         let valid_until = after(now().unix, MEMBER_VALIDITY);
         self.server.commit(Command::Renew { credential, valid_until }).await?;
-        let issued = self.issue(credential, &public_key)?;
+        let issued = self.issue(credential, role, &public_key)?;
         self.sender.reply::<Renew>(&issued).await
     }
 
-    fn issue(&self, credential: CredentialId, public_key: &[u8]) -> Result<Issued> {
-        let core = self.server.replica.read();
-        let role = core.state.credentials.get(&credential).ok_or_else(revoked)?.role.clone();
-        let managers = core.managers();
-        drop(core);
+    fn issue(&self, credential: CredentialId, role: Role, public_key: &[u8]) -> Result<Issued> {
+        let managers = self.server.replica.read().managers();
         let authority = &self.server.authority;
         let identity = Identity::Member { credential, role };
         let certificate = authority.issue(public_key, &identity, MEMBER_VALIDITY)?;

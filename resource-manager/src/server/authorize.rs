@@ -4,7 +4,7 @@ use squall_protocol::access::{Identity, Role};
 use squall_protocol::manager::ManagerCall;
 use squall_protocol::{CredentialId, GrantId, JobId, ManagerId, NodeId, Refusal, TenantName};
 
-use crate::state::{State, hashes, revoked};
+use crate::state::{State, hashes, removed, revoked};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Who {
@@ -45,7 +45,8 @@ pub fn authorize(
     use ManagerCall::*;
     let allowed = match call {
         Redeem(_) => true,
-        DescribeCluster(_) => *who != Who::Stranger,
+        DescribeCluster(_) | WatchManagers(_) => *who != Who::Stranger,
+        RemoveManager(_) | Backup(_) => is_admin,
         Renew(_) => matches!(who, Who::Member(_)),
 
         CreateToken(_) | ListTokens(_) | RevokeToken(_) | SetTenants(_) | RemoveTenant(_) => {
@@ -107,7 +108,7 @@ fn identify(state: &State, identity: Option<&Identity>) -> Result<Caller, Refusa
         None => Ok(Caller { who: Who::Stranger, credential: None }),
         Some(Identity::Member { credential, role }) => {
             if state.has_revoked(*credential) {
-                return Err(revoked());
+                return Err(if let Role::Manager(_) = role { removed() } else { revoked() });
             }
             // A follower may not have heard of a manager yet, and must hear from it to catch up.
             if !state.credentials.contains_key(credential) && !matches!(role, Role::Manager(_)) {

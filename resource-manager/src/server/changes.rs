@@ -21,6 +21,7 @@ impl Exchange<'_> {
             Some((id, job)) => leader.check_change(id, job, &job.updated(spec.clone())),
             None => leader.check_fit(&tenant, &name, &spec),
         })?;
+        self.server.check_artifacts(&tenant, &spec).await?;
         let (owner, spec) = (tenant.clone(), Box::new(spec));
         let command =
             Command::Update { tenant: owner, name: name.clone(), spec, platform, fresh, patience };

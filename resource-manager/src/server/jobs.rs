@@ -27,6 +27,7 @@ impl Exchange<'_> {
         let Submit { job, spec, platform, fresh } = call;
         let (tenant, name, spec) = (self.caller.tenant(job.tenant), job.name, Box::new(spec));
         self.server.replica.lead(|leader, _, _| leader.check_fit(&tenant, &name, &spec))?;
+        self.server.check_artifacts(&tenant, &spec).await?;
         let id = self.commit(Command::Submit { tenant, name, spec, platform, fresh }).await?;
         self.sender.reply::<Submit>(&JobId(id)).await
     }

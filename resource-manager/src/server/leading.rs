@@ -1,6 +1,7 @@
 //! Taking the lead, committing the leader's decisions, and giving the lead up.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -22,6 +23,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// A newly elected leader is ready within a commit, so its first callers wait for it.
 const TAKEOVER_WAIT: Duration = Duration::from_millis(250);
 const QUORUM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// Long enough for followers to miss a leader and elect another.
+const ELECTION_WAIT: Duration = Duration::from_secs(1);
 
 fn own(command: Command) -> Proposal {
     Proposal { at: now().unix, request: None, by: None, command }
@@ -42,18 +45,24 @@ impl Server {
                 }
                 metrics.changed().await?;
             };
-            let deposed = async {
+            let mut deposed = pin!(async {
                 while metrics.borrow_watched().vote == vote && metrics.changed().await.is_ok() {}
+            });
+            let is_cut_off = tokio::select! {
+                () = &mut deposed => false,
+                () = self.quorum_lost() => true,
+                ended = self.run_term(lost_after) => ended.map(|()| false)?,
             };
-            tokio::select! {
-                () = deposed => {}
-                () = self.quorum_lost() => {}
-                ended = self.run_term(lost_after) => ended?,
-            }
             if self.replica.update(|core| core.leader.take()).is_some() {
                 tracing::info!("no longer leading");
             }
             self.term.lock().cancel();
+            if is_cut_off {
+                // Followers that hear a leader who cannot hear them would never replace it.
+                self.raft.runtime_config().heartbeat(false);
+                timeout(ELECTION_WAIT, deposed).await.ok();
+                self.raft.runtime_config().heartbeat(true);
+            }
             sleep(RETRY_PAUSE).await;
         }
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod authorize;
+mod backups;
 mod changes;
 mod checks;
 mod jobs;
@@ -10,6 +11,7 @@ mod limits;
 mod logs;
 mod members;
 mod pace;
+mod seats;
 mod sessions;
 mod transfers;
 
@@ -211,15 +213,15 @@ impl Server {
         let caller = {
             let state = &self.replica.read().state;
             let caller = authorize(state, connection.peer(), &call)?;
-            if !matches!(call, ManagerCall::DescribeCluster(_)) {
+            if !matches!(call, ManagerCall::DescribeCluster(_) | ManagerCall::WatchManagers(_)) {
                 self.limits.charge_request(state, &caller, &call, now().instant)?;
             }
             caller
         };
         checks::check_call(&call)?;
         // Raw bytes follow a download's reply, so a refusal cannot; and it needs no leader.
-        let term =
-            if let ManagerCall::Download(_) = call { CancellationToken::new() } else { term };
+        let is_raw = matches!(call, ManagerCall::Download(_) | ManagerCall::Backup(_));
+        let term = if is_raw { CancellationToken::new() } else { term };
         let exchange = Exchange { server: self, connection, caller, request, sender };
         let handled = term.run_until_cancelled(Box::pin(exchange.handle(call, receiver))).await;
         handled.unwrap_or_else(|| Err(self.not_leader().into()))
@@ -284,6 +286,9 @@ impl Exchange<'_> {
                 self.server.confirm_leadership().await?;
                 self.sender.reply::<DescribeCluster>(&self.server.describe_cluster()).await
             }
+            ManagerCall::WatchManagers(_) => self.watch_managers().await,
+            ManagerCall::RemoveManager(call) => self.remove_manager(call).await,
+            ManagerCall::Backup(_) => self.backup().await,
             ManagerCall::Upload(call) => self.upload(call, receiver).await,
             ManagerCall::Download(call) => self.download(call).await,
             ManagerCall::Submit(call) => self.submit(call).await,

@@ -1,18 +1,14 @@
 //! Uploads and downloads.
 
-use std::collections::BTreeSet;
-
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
-use squall_protocol::Refusal;
+use squall_protocol::job::JobSpec;
 use squall_protocol::manager::{Download, Upload, UploadStep};
 use squall_protocol::units::format_size;
-use squall_transport::{Receiver, Result};
+use squall_protocol::{BlobHash, Refusal, TenantName};
+use squall_transport::{Error, Receiver, Result};
 
 use super::{Exchange, Server};
 use crate::blobs::BlobRef;
-use crate::peers::PeerCall;
-use crate::state::{BlobId, Command};
+use crate::state::{BlobId, Command, hashes};
 
 impl Exchange<'_> {
     pub(super) async fn upload(&mut self, call: Upload, mut receiver: Receiver) -> Result<()> {
@@ -38,11 +34,13 @@ impl Exchange<'_> {
                 )))?;
             }
         }
-        let in_use = |(_, blob): (_, &crate::state::Blob)| blob.references > 0;
-        if !server.replica.read().state.stored_blob(&tenant, hash).is_some_and(in_use) {
+        let in_use = (server.replica.read().state.stored_blob(&tenant, hash))
+            .filter(|(_, blob)| blob.references > 0)
+            .map(|(id, _)| id);
+        if !server.can_serve(in_use).await {
             let _counted = server.limits.open_upload(tenant.clone(), self.caller.container_of())?;
             let id = BlobId(server.commit(Command::ReserveBlob { tenant, hash, bytes }).await?);
-            if !server.replica.read().state.blobs.get(&id).is_some_and(|blob| blob.stored) {
+            if !server.can_serve(Some(id)).await {
                 let stored = self.store(BlobRef { id, hash, bytes }, &mut receiver).await;
                 if stored.is_err() {
                     server.replica.lead(|leader, _, _| {
@@ -71,38 +69,45 @@ impl Exchange<'_> {
 
     pub(super) async fn download(&mut self, Download { tenant, hash }: Download) -> Result<()> {
         let server = self.server;
-        let blob = (server.replica.read().state.stored_blob(&tenant, hash))
-            .map(|(id, blob)| BlobRef::new(id, blob))
+        let blob = server
+            .stored_blob(&tenant, hash)
             .ok_or_else(|| Refusal::NotFound(format!("there is no blob {hash}")))?;
         server.blobs.hold(blob, &server.other_members()).await?;
-        server.blobs.send(blob.id, self.sender).await
+        server.blobs.send(blob, self.sender).await
     }
 }
 
 impl Server {
-    /// The managers that are still fetching it when this returns go on doing so.
-    async fn copy_to_majority(&self, blob: BlobRef) -> Result<(), Refusal> {
-        let membership = self.membership();
-        let is_enough = |holders: &BTreeSet<u64>| {
-            let mut configs = membership.membership().get_joint_config().iter();
-            configs.all(|voters| 2 * voters.intersection(holders).count() > voters.len())
-        };
-        let sources = self.members().into_iter().filter(|member| member.id == self.id).collect();
-        let call = PeerCall::Hold { blobs: vec![blob], sources };
-        let mut copies: FuturesUnordered<_> = (self.other_members().into_iter())
-            .map(async |member| self.peers.call(&member, &call).await.map(|()| member.id.0))
-            .collect();
-        let (mut holders, mut failure) = (BTreeSet::from([self.id.0]), String::new());
-        while !is_enough(&holders) {
-            match copies.next().await {
-                Some(Ok(holder)) => drop(holders.insert(holder)),
-                Some(Err(error)) => failure = error.to_string(),
-                None => {
-                    let text = format!("too few managers could store the upload: {failure}");
-                    return Err(Refusal::Unavailable(text));
-                }
+    /// Refuses with `NotFound` if every copy of one has been lost, so that it is uploaded again.
+    pub(super) async fn check_artifacts(&self, tenant: &TenantName, of: &JobSpec) -> Result<()> {
+        for hash in hashes(&of.artifacts) {
+            let Some(blob) = self.stored_blob(tenant, hash) else { continue };
+            let held = self.blobs.hold(blob, &self.other_members()).await;
+            if let Err(Error::Refused(Refusal::NotFound(_))) = held {
+                return held;
             }
         }
         Ok(())
+    }
+
+    fn stored_blob(&self, tenant: &TenantName, hash: BlobHash) -> Option<BlobRef> {
+        self.replica.read().state.stored_blob(tenant, hash).map(|(id, blob)| BlobRef::new(id, blob))
+    }
+
+    /// If every copy of a stored blob has been lost, its next upload replaces them.
+    async fn can_serve(&self, id: Option<BlobId>) -> bool {
+        let stored = id.and_then(|id| {
+            let state = &self.replica.read().state;
+            state.blobs.get(&id).filter(|blob| blob.stored).map(|blob| BlobRef::new(id, blob))
+        });
+        let Some(blob) = stored else { return false };
+        self.blobs.hold(blob, &self.other_members()).await.is_ok()
+    }
+
+    async fn copy_to_majority(&self, blob: BlobRef) -> Result<(), Refusal> {
+        let (others, membership) = (self.other_members(), self.membership());
+        self.hold_at_majority(&others, membership.get_joint_config(), &[blob]).await.map_err(
+            |why| Refusal::Unavailable(format!("too few managers could store the upload: {why}")),
+        )
     }
 }

@@ -9,6 +9,7 @@ use squall_protocol::{
     CredentialId, ManagerId, Name, NodeId, Refusal, TenantName, TokenId, UnixMillis,
 };
 
+use super::recovery::Founders;
 use super::{Change, Outcome, State, Step, after, next};
 
 pub const FIRST_MANAGER: (CredentialId, ManagerId) = (CredentialId(1), ManagerId(1));
@@ -46,6 +47,12 @@ pub struct Credential {
 
 pub fn revoked() -> Refusal {
     Refusal::Denied("these credentials have been revoked: ask an admin for a new token".to_owned())
+}
+
+pub fn removed() -> Refusal {
+    let text = "this manager has been removed from the cluster: to have its host join again, \
+                empty its data directory and use a new token";
+    Refusal::Denied(text.to_owned())
 }
 
 impl Token {
@@ -93,25 +100,43 @@ impl Token {
 
 impl State {
     /// The first admin has a token that is already spent, so that it can be revoked like any other.
-    pub(super) fn admit_founders(&mut self) {
+    pub(super) fn admit_founders(&mut self, admin_name: &str) -> Founders {
+        let manager = ManagerId(next(&mut self.last.manager));
+        let [credential, admin] = [(); 2].map(|()| CredentialId(next(&mut self.last.credential)));
         let id = TokenId(next(&mut self.last.token));
         let token = Token {
-            name: "first-admin".parse().ok(),
+            name: admin_name.parse().ok(),
             role: TokenRole::Admin,
             secret_hash: [0; 32],
             uses: 1,
             used: 1,
             expires: 0,
             revoked: false,
-            holders: BTreeMap::from([([0; 32], FIRST_ADMIN)]),
+            holders: BTreeMap::from([([0; 32], admin)]),
         };
         self.tokens.insert(id, token);
         let founder = |role, token| Credential { role, token, valid_until: UnixMillis::MAX };
-        let (credential, manager) = FIRST_MANAGER;
         self.credentials.insert(credential, founder(Role::Manager(manager), None));
-        self.credentials.insert(FIRST_ADMIN, founder(Role::Admin, Some(id)));
-        self.last.manager = manager.0;
-        self.last.credential = FIRST_ADMIN.0;
+        self.credentials.insert(admin, founder(Role::Admin, Some(id)));
+        Founders { manager: (credential, manager), admin }
+    }
+
+    pub fn credential_of(&self, manager: ManagerId) -> Option<CredentialId> {
+        let mut credentials = self.credentials.iter();
+        credentials.find(|(_, it)| it.role == Role::Manager(manager)).map(|(id, _)| *id)
+    }
+
+    pub(super) fn remove_manager(&mut self, step: &mut Step, id: ManagerId) -> Result<(), Refusal> {
+        let credential = self.credential_of(id).ok_or_else(|| {
+            Refusal::NotFound(format!("there is no manager {id}: see `squall cluster status`"))
+        })?;
+        if let Some(token) = self.credentials[&credential].token {
+            let token = self.tokens.get_mut(&token).expect("a token outlives its holders");
+            token.holders.retain(|_, holder| *holder != credential);
+        }
+        self.audit.record(step, None, format!("removed manager {id}"));
+        self.forget_credential(step, credential);
+        Ok(())
     }
 
     /// A state that is behind has not heard of the newest credentials, and does not count them.

@@ -40,7 +40,7 @@ impl Blob {
         self.bytes.max(MIN_CHARGE_BYTES)
     }
 
-    fn can_give_way(&self, at: UnixMillis) -> bool {
+    pub fn can_give_way(&self, at: UnixMillis) -> bool {
         let awaited = self.awaits_job && at < after(self.last_used, AWAITS_JOB_FOR);
         self.stored && self.references == 0 && !awaited
     }

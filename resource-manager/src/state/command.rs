@@ -12,8 +12,8 @@ use squall_protocol::job::{JobReport, JobSpec, JobState, Layout};
 use squall_protocol::master::Record;
 use squall_protocol::tenant::QuotaChange;
 use squall_protocol::{
-    BlobHash, CredentialId, GrantId, JobId, Name, NodeId, Refusal, RequestId, TenantName, TokenId,
-    UnixMillis,
+    BlobHash, CredentialId, GrantId, JobId, ManagerId, Name, NodeId, Refusal, RequestId,
+    TenantName, TokenId, UnixMillis,
 };
 
 use super::{BlobId, Grant, Lingering, Observed, Verdict};
@@ -174,6 +174,9 @@ pub enum Command {
         tenant: TenantName,
         name: Name,
     },
+    /// Revokes the credential of a manager that has lost its seat.
+    RemoveManager(ManagerId),
+    NoteBackup,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -39,7 +39,7 @@ pub struct Job {
     pub kill: Option<Kill>,
     /// Rises with each master that is launched. Zero before the first.
     pub attempt: u32,
-    /// The attempts that began with a revision, which are not counted as restarts.
+    /// The attempts that began with a revision or were skipped by a recovery, which are not restarts.
     pub planned_attempts: u32,
     pub master_restarted_for: String,
     pub saved: Saved,

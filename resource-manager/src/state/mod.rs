@@ -9,6 +9,7 @@ mod grants;
 mod jobs;
 mod nodes;
 mod records;
+mod recovery;
 mod requests;
 mod revisions;
 mod singletons;
@@ -22,13 +23,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use squall_protocol::{CredentialId, GrantId, JobId, NodeId, TenantName, TokenId, UnixMillis};
 
-pub use access::{Credential, FIRST_ADMIN, FIRST_MANAGER, Token, revoked};
+pub use access::{Credential, FIRST_ADMIN, FIRST_MANAGER, Token, removed, revoked};
 pub use blobs::{Blob, BlobId, hashes};
 pub use command::{Change, Command, Ending, Outcome, Proposal};
 pub use grants::{CONTAINERS_REMEMBERED, Grant, Observed};
 pub use jobs::{EndedJob, Job};
 pub use nodes::Node;
 pub use records::Saved;
+pub use recovery::leap;
 pub use revisions::{Stage, Underway, Verdict};
 pub use singletons::Lingering;
 pub use tenants::Tenant;
@@ -97,7 +99,7 @@ impl Default for State {
             audit: audit::AuditLog::default(),
             requests: requests::Requests::default(),
         };
-        state.admit_founders();
+        state.admit_founders("first-admin");
         state
     }
 }
@@ -155,6 +157,8 @@ impl State {
             Command::ForgetLingering(gone) => self.forget_lingering(step, gone),
             Command::Renew { credential, valid_until } => self.renew(credential, valid_until)?,
             Command::RevokeToken(token) => self.revoke_token(step, token)?,
+            Command::RemoveManager(manager) => self.remove_manager(step, manager)?,
+            Command::NoteBackup => self.audit.record(step, None, "made a backup".to_owned()),
             Command::SetTenants { changes, reset } => self.set_tenants(step, changes, reset)?,
             Command::RemoveTenant(tenant) => self.remove_tenant(step, tenant)?,
             Command::SetSecret { tenant, name, value } => {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use squall_protocol::access::{Hidden, TokenRole};
+use squall_protocol::cluster::{Backup, RemoveManager, WatchManagers};
 use squall_protocol::container::NodeGrant;
 use squall_protocol::job::JobRef;
 use squall_protocol::manager::*;
@@ -80,6 +81,9 @@ fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
         row(RemoveSecret { tenant: tenant.clone(), name: name("s") }, USERS),
         row(ListNodes, PEOPLE),
         row(DescribeCluster, &certified),
+        row(WatchManagers, &certified),
+        row(RemoveManager { manager: Default::default() }, &[Admin]),
+        row(Backup, &[Admin]),
         row(
             Upload { tenant: tenant.clone(), hash, bytes: 6 },
             &[USERS, MASTERS, &[OwnWorker]].concat(),

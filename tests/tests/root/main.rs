@@ -1,4 +1,5 @@
 //! Real processes under isolation, which needs root.
 
 mod isolation;
+mod managers;
 mod tenants;

@@ -4,5 +4,6 @@ mod access;
 mod agents;
 mod cli;
 mod commands;
+mod managers;
 mod manifests;
 mod topologies;

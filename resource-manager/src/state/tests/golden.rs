@@ -23,12 +23,17 @@ use crate::raft::Types;
 use crate::scheduler::{Placed, Seat};
 use crate::state::{Ending, FIRST_ADMIN, Observed, Verdict};
 
-fn assert_golden<T: Serialize + DeserializeOwned + PartialEq + Debug>(name: &str, value: &T) {
+/// With `SQUALL_WRITE_GOLDEN` set, the file becomes `current` first.
+pub fn golden(name: &str, current: &[u8]) -> Vec<u8> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("golden").join(name);
     if std::env::var_os("SQUALL_WRITE_GOLDEN").is_some() {
-        std::fs::write(&path, encode(value)).unwrap();
+        std::fs::write(&path, current).unwrap();
     }
-    let golden = std::fs::read(path).unwrap();
+    std::fs::read(path).unwrap()
+}
+
+fn assert_golden<T: Serialize + DeserializeOwned + PartialEq + Debug>(name: &str, value: &T) {
+    let golden = golden(name, &encode(value));
     assert_eq!(decode::<T>(&golden).unwrap(), *value);
     assert_eq!(encode(value), golden);
 }
@@ -116,6 +121,8 @@ fn commands() -> Vec<Command> {
             containers: vec![(GrantId(3), observed)],
         },
         Command::Sweep,
+        Command::RemoveManager(ManagerId(1)),
+        Command::NoteBackup,
     ]
 }
 
@@ -172,6 +179,33 @@ fn a_managers_own_record_keeps_its_format() {
         authority_key: Hidden(vec![5]),
         sponsors: vec!["host:7600".to_owned()],
         port: 7600,
+        address: "self:7600".to_owned(),
     };
     assert_golden("membership-1", &membership);
+    assert_golden("manager-key-1", &Hidden(vec![6; 8]));
+}
+
+#[test]
+fn backups_keep_their_format() {
+    let blob = b"a program";
+    let hash = BlobHash(blake3::hash(blob).into());
+    let contents = crate::backup::Contents {
+        taken: 1,
+        address: "host:7600".to_owned(),
+        authority: vec![2],
+        authority_key: Hidden(vec![3]),
+        log_index: 4,
+        state: state_with_program(),
+        blobs: vec![crate::blobs::BlobRef { id: BlobId(1), hash, bytes: 9 }],
+    };
+    let mut bytes = [&contents.head(), &blob[..]].concat();
+    bytes.extend(*blake3::hash(&bytes).as_bytes());
+    assert_eq!(golden("backup-1", &bytes), bytes);
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let (read, mut rest) = crate::backup::open(file.path()).unwrap();
+    let mut found = [0; 9];
+    std::io::Read::read_exact(&mut rest, &mut found).unwrap();
+    assert_eq!((read, &found), (contents, blob));
 }

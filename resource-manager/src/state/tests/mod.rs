@@ -13,6 +13,7 @@ use squall_protocol::container::{Artifacts, Executable, Process};
 use squall_protocol::job::{JobReport, JobSpec, JobState, Unit};
 use squall_protocol::{BlobHash, JobId, Resources, TenantName};
 
+pub use self::golden::golden;
 use super::{BlobId, Command, Proposal, State};
 
 pub const PLATFORM: &str = "x86_64-linux";
