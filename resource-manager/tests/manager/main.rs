@@ -7,4 +7,5 @@ mod limits;
 mod logs;
 mod replication;
 mod roles;
+mod state;
 mod support;

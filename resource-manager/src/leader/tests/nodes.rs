@@ -112,6 +112,17 @@ fn a_singleton_is_replaced_at_once_when_its_agent_says_that_it_is_gone() {
 }
 
 #[test]
+fn a_node_may_be_allowed_a_longer_silence() {
+    let mut bench = Bench::new();
+    bench.leader = Leader::new(&bench.state, bench.now).with_lost_after(TICK * 300);
+    bench.heartbeats = false;
+    bench.pass(299);
+    assert!(bench.state.nodes[&NODE].is_ready());
+    bench.pass(7);
+    assert!(!bench.state.nodes[&NODE].is_ready());
+}
+
+#[test]
 fn a_master_that_runs_without_a_session_is_replaced() {
     let mut bench = Bench::new();
     let running = ContainerState::Running { pid: 1, address: None };

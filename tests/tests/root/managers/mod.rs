@@ -16,7 +16,7 @@ use squall_tests::{Cluster, squall, wait_until};
 use self::support::*;
 
 /// What this thread mounts from now on is seen by its children alone, and goes with it.
-fn keep_mounts_private() {
+pub fn keep_mounts_private() {
     #[allow(unsafe_code)]
     // SAFETY: the table of descriptors stays shared.
     unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
