@@ -7,7 +7,7 @@
 pub mod commands;
 mod driver;
 mod errors;
-mod master;
+pub mod master;
 mod record;
 mod supervisor;
 #[cfg(test)]
@@ -16,4 +16,5 @@ mod topology;
 mod totals;
 
 pub use commands::run_commands;
-pub use topology::run_topology;
+pub use record::Stored;
+pub use topology::{TopologyMaster, outline, run_topology};

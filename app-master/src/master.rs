@@ -4,14 +4,33 @@ use std::time::{Duration, Instant};
 
 use squall_executor::control::{Directive, Peer, WorkerReport};
 use squall_protocol::agent::Order;
-use squall_protocol::container::ContainerReport;
-use squall_protocol::master::{Allocation, MasterUpdate};
-use squall_protocol::{Address, NodeId, UnixMillis};
+use squall_protocol::container::{ContainerReport, Context, Process};
+use squall_protocol::job::Layout;
+use squall_protocol::master::{Allocation, MasterUpdate, Record};
+use squall_protocol::{Address, JobId, NodeId, UnixMillis};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub instant: Instant,
     pub unix: UnixMillis,
+}
+
+/// What a master is told of itself.
+#[derive(Clone, Debug)]
+pub struct Post {
+    pub job: JobId,
+    pub attempt: u32,
+    pub revision: u32,
+    pub layout: Layout,
+    pub process: Process,
+}
+
+impl Post {
+    pub fn of(Context { job, launch, layout, .. }: &Context) -> Self {
+        let (attempt, revision, process) =
+            (launch.epoch.attempt, launch.revision, launch.process.clone());
+        Self { job: *job, attempt, revision, layout: layout.clone(), process }
+    }
 }
 
 #[derive(Debug)]
@@ -33,8 +52,8 @@ pub enum Event {
 pub enum Action {
     /// Replaces the last update of its kind, and is repeated to each new leader.
     Update(MasterUpdate),
-    /// One at a time.
-    WriteRecord(Vec<u8>),
+    /// One at a time. The driver fills in its version.
+    WriteRecord(Record),
     OpenAgent {
         node: NodeId,
         address: Address,

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use squall_executor::control::Directive;
+use squall_executor::control::{Directive, WorkerReport};
 use squall_protocol::agent::Order;
 use squall_protocol::container::{
     ContainerReport, ContainerState, Executable, Exit, ExitKind, Launch, Process,
 };
 use squall_protocol::job::JobReport;
-use squall_protocol::master::{Allocation, Ask, Goal, Grant, MasterUpdate, Preemption};
+use squall_protocol::master::{Allocation, Ask, Goal, Grant, MasterUpdate, Preemption, Successor};
 use squall_protocol::{GrantId, JobId, NodeId};
 
-use crate::master::{Action, Event, Master, Now};
+use crate::master::{Action, Event, Master, Now, Post};
+use crate::record::Stored;
 
 pub const NODE: NodeId = NodeId(1);
 
@@ -23,6 +24,10 @@ pub fn process() -> Process {
         env: BTreeMap::new(),
         definition: Vec::new(),
     }
+}
+
+pub fn post(attempt: u32, revision: u32) -> Post {
+    Post { job: JobId(1), attempt, revision, layout: Default::default(), process: process() }
 }
 
 pub fn start_of_time() -> Now {
@@ -38,7 +43,15 @@ pub struct Cluster {
     pub record: Vec<u8>,
     /// Each slot's launches.
     pub launches: Vec<(u32, Launch)>,
+    /// What each worker last said.
+    pub reports: BTreeMap<u32, WorkerReport>,
     granted: u64,
+}
+
+impl Cluster {
+    pub fn stored(&self) -> Stored {
+        Stored::decode(&self.record).unwrap()
+    }
 }
 
 pub struct Rig<M> {
@@ -47,11 +60,14 @@ pub struct Rig<M> {
     pub now: Now,
     pub wake_at: Option<Instant>,
     pub goal: Goal,
+    pub successor: Option<Successor>,
+    pub handed_over: Option<Result<(), String>>,
     /// How many grants the manager has room for.
     pub room: usize,
     /// Whether the agent hears orders, and the manager confirms writes.
     pub hears_orders: bool,
     pub confirms_writes: bool,
+    pub workers_answer: bool,
     pub ask: Ask,
     pub reports: Vec<JobReport>,
     pub outcome: Option<Result<(), String>>,
@@ -66,9 +82,12 @@ impl<M: Master> Rig<M> {
             now: start_of_time(),
             wake_at: None,
             goal: Goal::Active,
+            successor: None,
+            handed_over: None,
             room,
             hears_orders: true,
             confirms_writes: true,
+            workers_answer: true,
             ask: Ask::default(),
             reports: Vec::new(),
             outcome: None,
@@ -85,7 +104,7 @@ impl<M: Master> Rig<M> {
             goal: self.goal,
             grants,
             preemptions,
-            successor: None,
+            successor: self.successor.clone(),
             on_trial: false,
             managers: Vec::new(),
         })
@@ -156,14 +175,16 @@ impl<M: Master> Rig<M> {
             Action::Update(MasterUpdate::Want { ask, give_up }) => {
                 return self.grant(ask, &give_up);
             }
-            Action::Update(MasterUpdate::HandOver { .. }) => {}
+            Action::Update(MasterUpdate::HandOver { outcome, .. }) => {
+                self.handed_over = Some(outcome)
+            }
             Action::Update(MasterUpdate::Report(report)) => self.reports.push(report),
             Action::Update(MasterUpdate::Finish { succeeded, reason, report }) => {
                 self.outcome = Some(if succeeded { Ok(()) } else { Err(reason) });
                 self.reports.push(report);
             }
-            Action::WriteRecord(bytes) if self.confirms_writes => {
-                self.cluster.record = bytes;
+            Action::WriteRecord(record) if self.confirms_writes => {
+                self.cluster.record = record.bytes;
                 return Some(Event::RecordWritten);
             }
             Action::OpenAgent { .. } => {
@@ -171,6 +192,12 @@ impl<M: Master> Rig<M> {
                 return Some(Event::Containers(NODE, reports));
             }
             Action::Order(_, order) if self.hears_orders => return self.obey(order),
+            // A worker reports as soon as it is dialled.
+            Action::OpenWorker { slot, peer, .. } if self.workers_answer => {
+                let last =
+                    self.cluster.reports.get(&slot).filter(|it| it.peers.contains(&peer.epoch));
+                return Some(Event::WorkerReport(slot, last.cloned().unwrap_or_default()));
+            }
             Action::Direct(slot, directive) => self.directives.push((slot, directive)),
             _ => {}
         }

@@ -1,8 +1,11 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::ensure;
-use squall_topology::{Failure, Next, Result, Spout, SpoutOutput, Streams, TaskContext, ValueRef};
+use squall_topology::{
+    Failure, Next, Positions, Result, Spout, SpoutOutput, Streams, TaskContext, ValueRef,
+};
 
+use crate::lanes::Lanes;
 use crate::{OnFailure, Retries};
 
 /// Emits `n`, counting from 0 over all its tasks, and `due`, the microsecond since 1970 at which
@@ -17,7 +20,8 @@ pub struct Generate {
     lines: Vec<String>,
     retries: Retries,
     next: u64,
-    step: u64,
+    tasks: u64,
+    lanes: Lanes,
     origin: Option<Origin>,
 }
 
@@ -33,7 +37,16 @@ impl Generate {
     /// The rate is for all tasks together.
     pub fn per_second(per_second: f64) -> Self {
         let (lines, retries) = (Vec::new(), Retries::default());
-        Self { per_second, count: u64::MAX, lines, retries, next: 0, step: 1, origin: None }
+        Self {
+            per_second,
+            count: u64::MAX,
+            lines,
+            retries,
+            next: 0,
+            tasks: 1,
+            lanes: Lanes::default(),
+            origin: None,
+        }
     }
 
     /// Ends after this many tuples.
@@ -48,6 +61,11 @@ impl Generate {
 
     pub fn on_failure(self, policy: OnFailure) -> Self {
         Self { retries: Retries::new(policy), ..self }
+    }
+
+    /// The first number from `n` on that this task has to emit.
+    fn first_from(&self, n: u64) -> u64 {
+        (n..).find(|&n| self.lanes.resume_at(n).is_some_and(|at| at <= n)).unwrap_or(u64::MAX)
     }
 
     fn width(&self) -> usize {
@@ -73,14 +91,16 @@ impl Spout for Generate {
     }
 
     fn open(&mut self, context: &TaskContext) -> Result<()> {
-        (self.next, self.step) = (context.index() as u64, context.parallelism() as u64);
+        (self.lanes, self.tasks) =
+            (Lanes::open(context, |()| Ok(true))?, context.parallelism() as u64);
+        self.next = self.lanes.start().map_or(u64::MAX, |start| self.first_from(start));
         Ok(())
     }
 
     fn next(&mut self, out: &mut SpoutOutput) -> Result<Next> {
         let now = out.now();
         let origin = *self.origin.get_or_insert_with(|| Origin {
-            n: self.next - self.next % self.step,
+            n: self.next - self.next % self.tasks,
             at: now,
             unix_micros: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64,
         });
@@ -96,9 +116,25 @@ impl Spout for Generate {
         if due > now {
             return Ok(self.retries.pause(Next::After(due - now), now));
         }
-        out.emit(self.next, &self.values(origin, self.next)[..self.width()]);
-        self.next += self.step;
+        let n = self.next;
+        self.next = self.first_from(n + 1);
+        if self.retries.diverts(n) {
+            return Spout::next(self, out);
+        }
+        out.emit(n, &self.values(origin, n)[..self.width()]);
         Ok(Next::More)
+    }
+
+    fn save(&mut self, positions: &mut Positions) {
+        self.lanes.save(positions, &self.retries, self.next.min(self.count), ());
+    }
+
+    fn rewinds(&self) -> bool {
+        true
+    }
+
+    fn failed_earlier(&mut self, id: u64, failure: &Failure, times: u32) {
+        self.retries.failed_earlier(id, failure, times);
     }
 
     fn ack(&mut self, id: u64) {

@@ -6,6 +6,7 @@ mod file;
 mod filter;
 mod generate;
 mod json;
+mod lanes;
 mod print;
 mod project;
 mod retries;

@@ -74,6 +74,8 @@ pub struct Retries {
     policy: OnFailure,
     /// Every message that has failed and is not yet acked.
     failing: HashMap<u64, History>,
+    /// Those that used up their attempts in rollbacks, before this task began.
+    condemned: HashMap<u64, History>,
     /// Failed since the last look at the clock.
     unscheduled: Vec<u64>,
     schedule: BinaryHeap<Reverse<(Instant, u64)>>,
@@ -147,6 +149,31 @@ impl Retries {
         self.failing.insert(id, History { failures: attempts, cause });
         self.unscheduled.push(id);
         Ok(())
+    }
+
+    /// Pass on [`Spout::failed_earlier`](squall_topology::Spout::failed_earlier).
+    pub fn failed_earlier(&mut self, id: u64, failure: &Failure, times: u32) {
+        let failures = self.attempts();
+        if times >= failures {
+            self.condemned.insert(id, History { failures, cause: failure.clone() });
+        }
+    }
+
+    /// Whether a new message has no attempts left, and is [due](Self::due) at once instead.
+    #[inline]
+    pub fn diverts(&mut self, id: u64) -> bool {
+        if self.condemned.is_empty() {
+            return false;
+        }
+        let Some(history) = self.condemned.remove(&id) else { return false };
+        self.failing.insert(id, history);
+        self.unscheduled.push(id);
+        true
+    }
+
+    /// The messages that have failed and are not in flight again, which no position may pass.
+    pub fn waiting(&self) -> impl Iterator<Item = u64> {
+        self.unscheduled.iter().copied().chain(self.schedule.iter().map(|&Reverse((_, id))| id))
     }
 
     /// Ask before each new message. The error of [`OnFailure::Stop`] fails the job.

@@ -1,5 +1,6 @@
 # squall run examples/word-count-python
 name: word-count-python
+guarantee: exactly-once
 python: {requirements: requirements.txt}
 
 spouts:

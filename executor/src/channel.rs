@@ -130,7 +130,7 @@ impl Sender {
     }
 
     fn deliver(&self, to: &Station, content: Content) {
-        to.inbox.put(|mail| mail.envelopes.push_back(Envelope { channel: self.id, content }));
+        to.inbox.put(|mail| Envelope { channel: self.id, content }.join(&mut mail.envelopes));
     }
 }
 

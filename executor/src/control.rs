@@ -8,11 +8,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use squall_protocol::job::{ComponentStats, ErrorReport};
 use squall_protocol::{Address, Epoch, GrantId};
+use squall_state::{Checkpoint, Part, Positions};
+use squall_topology::TaskId;
+use squall_topology::engine::Barrier;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Directive {
     /// The first frame. A worker refuses a master older than one that it has heard from.
     Hello { attempt: u32 },
+    /// Comes before the first assignment on a stream. A worker that has its tasks ignores it.
+    Resume(Resume),
     /// Sent once all workers are running, and again whenever any part of it changes.
     Assign(Assignment),
     /// The components to sample, replacing the last set.
@@ -21,13 +26,48 @@ pub enum Directive {
     Link { from: Epoch, to: Epoch },
 }
 
+/// Where tasks start from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resume {
+    pub checkpoint: Checkpoint,
+    /// This build has yet to run, so an error in `open` or `prepare` is not a passing one.
+    pub untried: bool,
+    pub culprits: Vec<Culprit>,
+}
+
+/// A message whose failure has made the job roll back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Culprit {
+    pub task: TaskId,
+    pub id: u64,
+    pub component: String,
+    pub cause: String,
+    pub times: u32,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
-    /// By slot. Two workers link up once each has the other's present epoch.
+    /// By the worker's number. Two workers link up once each has the other's present epoch.
     pub peers: Vec<Peer>,
-    /// The slot of each task, starting with task 1. It must not change while a worker lives.
-    pub slots: Vec<u32>,
+    pub orders: Orders,
+    pub managers: Vec<Address>,
+}
+
+/// Tasks go round the workers in turn, so each component is spread and no worker is left empty.
+pub fn worker_of(task: TaskId, workers: usize) -> usize {
+    (task as usize - 1) % workers
+}
+
+/// What every task is to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Orders {
     pub mode: Mode,
+    /// The latest checkpoint that has begun. The next begins only once it has committed.
+    pub barrier: Barrier,
+    pub committed: u64,
+    /// The most messages that a spout task may have uncommitted. It is set after failures, so that
+    /// some transaction gets through.
+    pub limit: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,11 +77,16 @@ pub struct Peer {
     pub epoch: Epoch,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Active,
     /// Spouts pause. Bolts, ticks and acks go on.
+    #[default]
     Inactive,
+    /// As inactive, and bolts are asked to release what they keep.
+    Pausing,
+    /// Tasks stop where they are, to go on in other processes.
+    Closing,
     /// Spouts stop for good, and the job ends as a finite one does.
     Draining,
 }
@@ -64,6 +109,17 @@ pub struct WorkerReport {
     /// A task here has ended. It cannot take up work again, so if any worker dies from now on,
     /// all must be launched afresh, as with `Settings::restart_together`.
     pub ending: bool,
+    /// The launches that it was last assigned with. Empty until it has tasks.
+    pub peers: Vec<Epoch>,
+    /// The last that it was told of, from which a new master learns what is under way.
+    pub barrier: Barrier,
+    pub prepared: Option<Prepared>,
+    /// Every spout here has run out and has nothing pending.
+    pub exhausted: bool,
+    /// A spout here is waiting for a checkpoint.
+    pub wants_checkpoint: bool,
+    /// By component, in a job that takes no checkpoints.
+    pub positions: BTreeMap<String, Positions>,
     /// Of the components with tasks here.
     pub components: BTreeMap<String, ComponentStats>,
     /// Errors are of one kind if they have the same component and [`crate::error_kind`].
@@ -78,6 +134,24 @@ pub enum Phase {
     Running,
     /// All its tasks have ended. It stays up for its peers until its grant ends.
     Finished,
+    /// All its tasks have stopped, as [`Mode::Closing`] asked.
+    Closed,
+    /// It has stopped, and the job must go back to its last checkpoint.
+    SetBack(Setback),
     /// The job must fail, for this reason.
     Failed(String),
+}
+
+/// A worker's share of a checkpoint. Its segments are in the store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prepared {
+    pub number: u64,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setback {
+    pub cause: String,
+    /// With the number of messages that its task had uncommitted.
+    pub culprit: Option<(Culprit, u64)>,
 }

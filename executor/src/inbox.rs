@@ -17,6 +17,18 @@ pub struct Envelope {
     pub content: Content,
 }
 
+impl Envelope {
+    /// Watermarks use no credit, so one replaces another that no tuple has followed.
+    pub fn join(self, queue: &mut VecDeque<Self>) {
+        let is_watermark = |it: &Self| matches!(it.content, Content::Marker(Marker::Watermark(_)));
+        let before = queue.iter_mut().rev().take_while(|_| is_watermark(&self));
+        match { before }.find(|earlier| earlier.channel == self.channel) {
+            Some(earlier) if is_watermark(earlier) => *earlier = self,
+            _ => queue.push_back(self),
+        }
+    }
+}
+
 pub enum Content {
     Tuples(Batch, Receipt),
     Marker(Marker),
@@ -35,7 +47,7 @@ pub struct Mail {
     pub verdicts: Vec<Verdicts>,
     /// By the task's own waker.
     pub woken: bool,
-    /// The worker's mode has changed.
+    /// The worker's orders have changed.
     pub nudged: bool,
 }
 

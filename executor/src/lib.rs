@@ -10,6 +10,7 @@ mod errors;
 mod inbox;
 mod link;
 mod metronome;
+mod setbacks;
 mod switchboard;
 mod task;
 pub mod testing;
@@ -19,4 +20,5 @@ mod worker;
 pub use errors::error_kind;
 #[doc(hidden)]
 pub use link::frame as link_frame;
+pub use setbacks::Setbacks;
 pub use worker::run_worker;

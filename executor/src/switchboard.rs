@@ -1,10 +1,10 @@
 //! What a worker's tasks share: where every task is, and how the worker is doing.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use squall_protocol::job::ComponentStats;
+use squall_state::{Changes, Part};
 use squall_topology::TaskId;
 use squall_topology::engine::{Channel, Observed};
 use squall_topology::plan::{ChannelId, Plan};
@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use crate::acking::{Notice, Verdicts};
 use crate::channel::{Gate, Route, Sender, Spares};
-use crate::control::{Mode, Phase, WorkerReport};
+use crate::control::{Orders, Phase, Resume, Setback, WorkerReport};
 use crate::errors::ErrorLog;
 use crate::link::Link;
 use crate::metronome::Metronome;
@@ -30,6 +30,27 @@ pub enum Halt {
     FailJob(String),
     /// Exit, so that the master starts all workers afresh.
     Restart(String),
+    RollBack(Setback),
+}
+
+/// A task's share of a checkpoint, on its way to the store.
+pub struct Snapshot {
+    pub task: TaskId,
+    pub number: u64,
+    pub part: Part,
+    pub changes: Changes,
+}
+
+impl Snapshot {
+    /// Completes the part. It blocks if there are changes.
+    pub fn store(&mut self, board: &Switchboard) -> anyhow::Result<()> {
+        let mut chain = board.station(self.task).expect("its own task").chain.lock();
+        if !self.changes.is_empty() {
+            chain.append(&mut self.changes)?;
+        }
+        self.part.segments = chain.segments().to_vec();
+        Ok(())
+    }
 }
 
 pub struct Switchboard {
@@ -38,15 +59,16 @@ pub struct Switchboard {
     places: Vec<Place>,
     pub links: Vec<Arc<Link>>,
     credit_bytes: usize,
-    /// The job has never run before, so an error in `open` or `prepare` is not a passing one.
-    pub first_launch: bool,
+    pub resume: Resume,
     pub metronome: Metronome,
     pub errors: Mutex<ErrorLog>,
     /// Taken by whoever asked for them.
     pub observed: Mutex<Vec<(TaskId, Observed)>>,
-    mode: Mutex<Mode>,
+    /// At most one for each task. Taken by whoever stores them.
+    pub snapshots: Mutex<Vec<Snapshot>>,
+    orders: Mutex<Orders>,
     halt: Mutex<Option<Halt>>,
-    /// The phase may have changed.
+    /// There is something that the master should hear of at once.
     pub changed: Notify,
 }
 
@@ -56,20 +78,20 @@ impl Switchboard {
         places: Vec<Place>,
         links: Vec<Arc<Link>>,
         credit_bytes: usize,
-        first_launch: bool,
+        resume: Resume,
     ) -> Self {
-        let (metronome, errors, observed, halt, changed) = Default::default();
-        let mode = Mutex::new(Mode::Inactive);
+        let (metronome, errors, observed, snapshots, orders, halt, changed) = Default::default();
         Self {
             plan,
             places,
             links,
             credit_bytes,
-            first_launch,
+            resume,
             metronome,
             errors,
             observed,
-            mode,
+            snapshots,
+            orders,
             halt,
             changed,
         }
@@ -103,7 +125,7 @@ impl Switchboard {
     /// What goes to another worker leaves at the next [`Self::dispatch`].
     pub fn tell(&self, spout: TaskId, verdicts: Verdicts) {
         match self.place(spout) {
-            Some(Place::Here(station)) if station.activity() != Activity::Ended => {
+            Some(Place::Here(station)) if !station.activity().is_over() => {
                 station.inbox.put(|mail| mail.verdicts.push(verdicts));
             }
             Some(Place::Across(link)) => link.send_verdicts(spout, verdicts),
@@ -122,12 +144,12 @@ impl Switchboard {
         self.links.iter().for_each(|link| link.dispatch());
     }
 
-    pub fn mode(&self) -> Mode {
-        *self.mode.lock()
+    pub fn orders(&self) -> Orders {
+        *self.orders.lock()
     }
 
-    pub fn set_mode(&self, mode: Mode) {
-        *self.mode.lock() = mode;
+    pub fn set_orders(&self, orders: Orders) {
+        *self.orders.lock() = orders;
         self.stations().for_each(|station| station.inbox.put(|mail| mail.nudged = true));
     }
 
@@ -145,16 +167,35 @@ impl Switchboard {
         let activities: Vec<_> = self.stations().map(|station| station.activity()).collect();
         let phase = match self.halted() {
             Some(Halt::FailJob(reason)) => Phase::Failed(reason),
+            Some(Halt::RollBack(setback)) => Phase::SetBack(setback),
+            _ if activities.contains(&Activity::Closed)
+                && activities.iter().all(|it| it.is_over()) =>
+            {
+                Phase::Closed
+            }
             _ if activities.iter().all(|&activity| activity == Activity::Ended) => Phase::Finished,
             _ if activities.contains(&Activity::Starting) => Phase::Starting,
             _ => Phase::Running,
         };
-        let mut components = BTreeMap::<_, ComponentStats>::new();
+        let mut report = WorkerReport {
+            phase,
+            ending: activities.iter().any(|activity| activity.is_over()),
+            barrier: self.orders().barrier,
+            exhausted: true,
+            errors: self.errors.lock().reports(),
+            ..WorkerReport::default()
+        };
         for station in self.stations() {
-            station.add_to(components.entry(station.context.component().name.clone()).or_default());
+            let component = station.context.component();
+            station.add_to(report.components.entry(component.name.clone()).or_default());
+            if component.is_spout() {
+                report.exhausted &= station.exhausted.load(Relaxed);
+                report.wants_checkpoint |= station.wants_checkpoint.load(Relaxed);
+                let positions = report.positions.entry(component.name.clone()).or_default();
+                positions.extend(station.positions.lock().clone());
+            }
         }
-        let ending = activities.contains(&Activity::Ended);
-        WorkerReport { phase, ending, components, errors: self.errors.lock().reports() }
+        report
     }
 
     fn place(&self, task: TaskId) -> Option<&Place> {

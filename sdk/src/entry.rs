@@ -36,20 +36,24 @@ pub fn describe(plan: &Plan) -> Description {
             count: settings.workers,
             placement: settings.placement.clone(),
         },
-        singleton: false,
-        outline: Default::default(),
+        singleton: settings.singleton,
+        outline: squall_app_master::outline(plan),
         secrets: settings.secrets.clone(),
     }
 }
 
-fn play_role(topology: Topology) -> Result<()> {
+fn play_role(mut topology: Topology) -> Result<()> {
+    let context = squall_client::container::context()?;
+    if let Some(context) = &context {
+        topology.lay_out(&context.layout);
+    }
     let program = topology.validate()?;
     // `black_box` keeps the name whole in the executable, where `squall` looks for it.
     if let Some(path) = env::var_os(std::hint::black_box(DESCRIBE_VARIABLE)) {
         let description = serde_json::to_vec(&describe(&program.plan))?;
         return fs::write(path, description).context("cannot write the job's description");
     }
-    match squall_client::container::context()? {
+    match context {
         Some(context) if context.launch.role == ContainerRole::Master => {
             squall_app_master::run_topology(context, program.plan)
         }

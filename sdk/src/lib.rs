@@ -53,5 +53,6 @@ pub mod prelude {
     pub use squall_topology::{
         Bolt, Failure, Grouping, Guarantee, Kept, Next, Output, Result, Row,
     };
+    pub use squall_topology::{Clock, EventTime, Positions, State, States, Timer};
     pub use squall_topology::{Spout, SpoutOutput, Streams, TaskContext, Topology, Tuple, Value};
 }

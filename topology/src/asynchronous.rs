@@ -11,7 +11,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{Bolt, DEFAULT_STREAM, Emit, Failure, FromRow, Kept, Next, Output, Readiness};
-use crate::{Result, Spout, SpoutOutput, Streams, TaskContext, Tuple};
+use crate::{Positions, Result, Spout, SpoutOutput, Streams, TaskContext, Tuple};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
@@ -56,6 +56,10 @@ pub trait AsyncSpout: 'static {
     fn ack(&self, id: u64) {}
 
     fn fail(&self, id: u64, failure: &Failure);
+
+    /// As [`Spout::save`]. A message that `next` has fetched and not yet returned is not among
+    /// [`Positions::unacked`].
+    fn save(&self, positions: &mut Positions) {}
 }
 
 type Deferred = Box<dyn FnOnce(Emit)>;
@@ -233,5 +237,9 @@ impl<S: AsyncSpout> Spout for ConcurrentSpout<S> {
     fn fail(&mut self, id: u64, failure: &Failure) {
         (self.failures, self.exhausted) = (self.failures + 1, false);
         self.running.component.fail(id, failure);
+    }
+
+    fn save(&mut self, positions: &mut Positions) {
+        self.running.component.save(positions);
     }
 }

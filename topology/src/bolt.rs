@@ -1,10 +1,11 @@
-use crate::{FromRow, Output, Result, Streams, TaskContext};
+use crate::{FromRow, Output, Result, States, Streams, TaskContext, Timer};
 
 /// A step that receives tuples and may emit more. Each task has its own value and its own thread,
 /// so a bolt may block.
 ///
 /// A panic fails the tuple at hand and restarts the task with a fresh value. So does an error from
-/// [`tick`](Self::tick), [`wake`](Self::wake) or [`flush`](Self::flush).
+/// [`tick`](Self::tick), [`wake`](Self::wake) or [`flush`](Self::flush). Its [`State`](crate::State)
+/// is kept, or goes back to the last checkpoint with the whole job.
 #[allow(unused_variables)]
 pub trait Bolt: 'static {
     /// A struct with `#[derive(Tuple)]`, or [`Row`](crate::Row).
@@ -16,6 +17,10 @@ pub trait Bolt: 'static {
     fn declare(&self, streams: &mut Streams) -> Result<()> {
         Ok(())
     }
+
+    /// Names each of its [`State`](crate::State)s, the same ones every time. They are restored
+    /// before `prepare`.
+    fn state(&mut self, states: &mut States) {}
 
     /// Runs before the first tuple. An error fails a job that is starting; after a restart, the
     /// task tries again with backoff.
@@ -39,6 +44,27 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
+    /// Runs when a timer from [`Output::set_timer`] is due. [`Output::key`] is then the timer's.
+    fn timer(&mut self, timer: &Timer, out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs when [`Output::watermark`] has risen, after the timers that this made due.
+    fn watermark(&mut self, out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs just before its state is saved in the checkpoint with this number.
+    fn checkpoint(&mut self, number: u64, out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs once that checkpoint has committed, and after one is restored. An error restarts the
+    /// task and has it run again. See [`TransactionalStore`](crate::TransactionalStore).
+    fn committed(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Runs after each run of `execute` calls, before their acks leave: the place to write out a
     /// buffer. An error fails all of those tuples.
     fn end_batch(&mut self) -> Result<()> {
@@ -51,7 +77,8 @@ pub trait Bolt: 'static {
         Readiness::Ready
     }
 
-    /// Every spout upstream has run out: release the tuples kept for a batch that will not fill.
+    /// Release the tuples kept for a batch that will not fill: every spout upstream has run out or
+    /// paused, or a transaction is waiting for them.
     fn flush(&mut self, out: &mut Output) -> Result<()> {
         Ok(())
     }
@@ -61,7 +88,7 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
-    /// Runs after `finish`, and after an error that restarts the task.
+    /// Runs after `finish`, before the task is moved, and after an error that restarts it.
     fn cleanup(&mut self) {}
 }
 

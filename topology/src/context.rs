@@ -9,6 +9,7 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use crate::engine::SavedPositions;
 use crate::plan::{Component, Plan};
 use crate::{Result, TaskId};
 
@@ -22,6 +23,7 @@ pub struct TaskContext {
     plan: Arc<Plan>,
     waker: Waker,
     metrics: Arc<Mutex<Metrics>>,
+    positions: Arc<Mutex<SavedPositions>>,
 }
 
 #[derive(Default)]
@@ -33,7 +35,7 @@ struct Metrics {
 impl TaskContext {
     #[doc(hidden)]
     pub fn new(plan: Arc<Plan>, task: TaskId, waker: Waker) -> Self {
-        Self { task, plan, waker, metrics: Arc::default() }
+        Self { task, plan, waker, metrics: Arc::default(), positions: Arc::default() }
     }
 
     pub fn task(&self) -> TaskId {
@@ -72,6 +74,26 @@ impl TaskContext {
     pub fn config<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let value = self.plan.settings.config.get(key);
         value.map(T::deserialize).transpose().with_context(|| format!("configuration `{key}`"))
+    }
+
+    /// What a task of this spout last [saved](crate::Spout::save) under that key.
+    pub fn position<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let positions = self.positions.lock();
+        let position = positions.get(key).and_then(Option::as_deref).map(rmp_serde::from_slice);
+        position.transpose().with_context(|| {
+            format!("the stored position `{key}` is of another kind: submit the job with --fresh")
+        })
+    }
+
+    /// The keys of all this spout's positions.
+    pub fn position_keys(&self) -> Vec<String> {
+        let positions = self.positions.lock();
+        positions.iter().filter(|(_, value)| value.is_some()).map(|(key, _)| key.clone()).collect()
+    }
+
+    #[doc(hidden)]
+    pub fn note_positions(&self, positions: SavedPositions) {
+        self.positions.lock().extend(positions);
     }
 
     /// Wakes the task from any thread: a spout's `next` or a bolt's `wake` is then called.

@@ -78,6 +78,8 @@ struct Slot {
     sample: Sample,
     /// `None` when free, or once reported as overdue.
     since: Option<Instant>,
+    /// Counts the tuples kept, from 1. Zero when free.
+    serial: u64,
 }
 
 #[derive(Default)]
@@ -90,6 +92,7 @@ struct Table {
     faults: Vec<Fault>,
     extended: Vec<Root>,
     acked: u64,
+    last_serial: u64,
     drop_cause: Option<String>,
 }
 
@@ -109,7 +112,7 @@ impl Table {
     }
 
     fn release(&mut self, slot: usize) {
-        self.slots[slot].since = None;
+        (self.slots[slot].since, self.slots[slot].serial) = (None, 0);
         self.free.push(slot);
     }
 
@@ -141,7 +144,7 @@ impl Holdings {
         edge: u64,
         now: Instant,
     ) -> Kept {
-        let Table { slots, free, .. } = &mut *self.table.borrow_mut();
+        let Table { slots, free, last_serial, .. } = &mut *self.table.borrow_mut();
         let index = free.pop().unwrap_or_else(|| {
             slots.push(Slot::default());
             slots.len() - 1
@@ -150,7 +153,8 @@ impl Holdings {
         slot.roots.clear();
         slot.roots.extend(spans.iter().map(|span| span.root));
         slot.sample.take(&row);
-        (slot.edge, slot.input, slot.since) = (edge, input, Some(now));
+        *last_serial += 1;
+        (slot.edge, slot.input, slot.since, slot.serial) = (edge, input, Some(now), *last_serial);
         Kept { table: Some(Rc::clone(&self.table)), slot: index }
     }
 
@@ -176,6 +180,17 @@ impl Holdings {
     pub fn held(&self) -> usize {
         let table = self.table.borrow();
         table.slots.len() - table.free.len()
+    }
+
+    pub fn last_serial(&self) -> u64 {
+        self.table.borrow().last_serial
+    }
+
+    /// Whether any tuple is still kept for which `wanted`, given its serial and its roots, holds.
+    pub fn any(&self, wanted: impl Fn(u64, &[Root]) -> bool) -> bool {
+        let table = self.table.borrow();
+        let mut kept = table.slots.iter().filter(|slot| slot.serial > 0);
+        self.held() > 0 && kept.any(|slot| wanted(slot.serial, &slot.roots))
     }
 
     /// Moves out what has been settled, and returns how many tuples were acked.

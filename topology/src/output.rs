@@ -2,9 +2,10 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::engine::{Anchor, Emitter, Lineage, Target};
+use crate::engine::{Anchor, Emitter, Lineage, Root, Target};
 use crate::kept::Holdings;
-use crate::{Kept, TaskId, Tuple};
+use crate::state::{Keys, Timers};
+use crate::{Clock, END_OF_TIME, Kept, Key, TaskId, Tuple};
 
 /// Where a bolt emits.
 ///
@@ -18,6 +19,12 @@ pub struct Output {
     pub(crate) names: Rc<[Vec<String>]>,
     pub(crate) origin: Origin,
     pub(crate) alarm: Option<Instant>,
+    pub(crate) keys: Keys,
+    pub(crate) task_key: Vec<u8>,
+    pub(crate) timers: Timers,
+    pub(crate) watermark: i64,
+    /// One moment, on the task's clock and in milliseconds since 1970.
+    pub(crate) started: (Instant, i64),
 }
 
 /// Where the tuple at hand came from.
@@ -52,6 +59,14 @@ impl Output {
         Emit::new(&mut self.emitter, Anchor::NONE)
     }
 
+    /// Starts a tuple that is made of managed state, which replaying the input would not make again.
+    /// If it fails, the job goes back to its last checkpoint. Outside `execute`, a bolt with state
+    /// emits so by default.
+    pub fn of_state(&mut self) -> Emit<'_> {
+        let anchor = self.emitter.anchor(&[Root::STATE]);
+        Emit::new(&mut self.emitter, anchor)
+    }
+
     /// Starts a tuple anchored to these kept tuples alone: if it fails, so do all their messages.
     pub fn anchored_to<'k>(&mut self, anchors: impl IntoIterator<Item = &'k Kept>) -> Emit<'_> {
         let anchor = self.emitter.anchor(self.holdings.distinct_roots(anchors));
@@ -72,6 +87,56 @@ impl Output {
 
     pub fn origin(&self) -> Origin {
         self.origin
+    }
+
+    /// The key by which the tuple at hand came to this task: the values of a fields grouping, and
+    /// none for the global one. In `timer` it is the timer's. Otherwise it is [`Self::task_key`].
+    #[inline(always)]
+    pub fn key(&mut self) -> Key<'_> {
+        self.keys.routed(self.lineage.at_hand(&self.names, self.origin.input))
+    }
+
+    /// A key of any values, which moves between tasks along with [`Self::key`].
+    pub fn key_of(&mut self, values: impl Tuple) -> Key<'_> {
+        let group = self.key().group();
+        self.keys.pinned(group, &values)
+    }
+
+    /// A key of this task's own. After a rebalance, a task may find those of several others.
+    #[inline]
+    pub fn task_key(&self) -> Key<'_> {
+        Key(&self.task_key)
+    }
+
+    /// Has [`Bolt::timer`](crate::Bolt::timer) called for [`Self::key`] once `clock` reaches `at`.
+    /// Setting it twice calls once. Timers are checkpointed if any bolt of the job has state.
+    pub fn set_timer(&mut self, clock: Clock, at: i64) {
+        let key = self.key().to_owned();
+        key.with(|key| self.set_timer_for(key, clock, at));
+    }
+
+    /// As [`Self::set_timer`], for another of this task's keys.
+    pub fn set_timer_for(&mut self, key: Key, clock: Clock, at: i64) {
+        // A timer that keeps setting the next would otherwise never let the job end.
+        if clock == Clock::Processing || self.watermark < END_OF_TIME {
+            self.timers.set(key, clock, at);
+        }
+    }
+
+    pub fn cancel_timer(&mut self, key: Key, clock: Clock, at: i64) {
+        self.timers.cancel(key, clock, at);
+    }
+
+    /// No tuple with an earlier event time is expected. It starts at `i64::MIN`, never falls, and
+    /// is [`END_OF_TIME`] once the spouts upstream are exhausted.
+    #[inline]
+    pub fn watermark(&self) -> i64 {
+        self.watermark
+    }
+
+    /// [`Self::now`] in milliseconds since 1970: the time on [`Clock::Processing`].
+    pub fn unix_millis(&self) -> i64 {
+        self.started.1 + (self.now() - self.started.0).as_millis() as i64
     }
 
     /// The task's clock, good to about a millisecond. The test kit fakes it.

@@ -1,6 +1,6 @@
 //! A topology that has been validated. A job's master and workers each derive the same one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use squall_protocol::master::Placement;
 use squall_protocol::{Name, Resources};
 
 use crate::Grouping;
+use crate::value::key::GROUPS;
 
 /// Task ids start at 1 and follow the components' names in order, as in Storm.
 pub type TaskId = u32;
@@ -26,6 +27,9 @@ pub enum Guarantee {
     /// A message is acked once every tuple that came of it is.
     #[default]
     AtLeastOnce,
+    /// Each message takes effect once on managed state and transactional stores. Any failure rolls
+    /// the job back to its last checkpoint, so every spout must be able to rewind.
+    ExactlyOnce,
 }
 
 /// What applies to the whole job. [`Topology`](crate::Topology) has a method for each.
@@ -41,6 +45,10 @@ pub struct Settings {
     pub max_pending: Option<usize>,
     pub max_tuple_bytes: usize,
     pub restart_together: bool,
+    pub singleton: bool,
+    pub checkpoint_interval: Duration,
+    /// Components whose stored state an update may leave behind.
+    pub discarded_state: BTreeSet<String>,
     pub config: serde_json::Map<String, serde_json::Value>,
     /// By the variable that each is put in.
     pub secrets: BTreeMap<String, Name>,
@@ -58,6 +66,9 @@ impl Default for Settings {
             max_pending: None,
             max_tuple_bytes: 16 << 20,
             restart_together: false,
+            singleton: false,
+            checkpoint_interval: Duration::from_secs(1),
+            discarded_state: BTreeSet::new(),
             config: serde_json::Map::new(),
             secrets: BTreeMap::new(),
         }
@@ -72,7 +83,7 @@ pub struct Plan {
     pub components: Vec<Component>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Component {
     pub name: String,
     pub tasks: Range<TaskId>,
@@ -80,6 +91,28 @@ pub struct Component {
     /// Empty for a spout, and only for a spout.
     pub inputs: Vec<Input>,
     pub tick: Option<Duration>,
+    /// The names of its managed states.
+    pub states: Vec<String>,
+    pub event_time: Option<EventTime>,
+    /// Whether it, or any component upstream, has an event time.
+    pub timed: bool,
+}
+
+/// Where the watermark of a component's output comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EventTime {
+    /// Of the default stream. It holds milliseconds since 1970, or RFC 3339 text.
+    pub field: String,
+    /// How far a tuple may be behind the latest before it, and not be late.
+    pub max_lag: Duration,
+    /// A source that is silent for this long no longer holds the watermark back.
+    pub idle_after: Duration,
+}
+
+impl EventTime {
+    pub fn new(field: impl Into<String>, max_lag: Duration) -> Self {
+        Self { field: field.into(), max_lag, idle_after: Duration::from_secs(10) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,6 +150,19 @@ impl Component {
 impl Plan {
     pub fn tasks(&self) -> Range<TaskId> {
         1..self.components.last().map_or(1, |last| last.tasks.end)
+    }
+
+    /// Whether its tasks take checkpoints together, and go back to the last one together.
+    pub fn is_checkpointed(&self) -> bool {
+        self.settings.guarantee == Guarantee::ExactlyOnce
+            || self.components.iter().any(|component| !component.states.is_empty())
+    }
+
+    /// The key groups that a fields grouping sends to this task.
+    pub fn key_groups(&self, task: TaskId) -> Range<u32> {
+        let tasks = &self.component_of(task).tasks;
+        let first = |task: TaskId| ((task - tasks.start) * GROUPS).div_ceil(tasks.len() as u32);
+        first(task)..first(task + 1)
     }
 
     pub fn spout_tasks(&self) -> impl Iterator<Item = TaskId> {

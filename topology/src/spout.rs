@@ -2,7 +2,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use crate::engine::{Anchor, Emitter, Root};
-use crate::{Emit, Failure, Result, Streams, TaskContext, Tuple};
+use crate::{Emit, Failure, Positions, Result, Streams, TaskContext, Tuple};
 
 /// A source of messages. Each task has its own value and its own thread.
 ///
@@ -31,6 +31,21 @@ pub trait Spout: 'static {
 
     /// To replay the message, emit it again from `next`, which is called soon after.
     fn fail(&mut self, id: u64, failure: &Failure);
+
+    /// Notes where a task that opens later should resume, so that it misses no message that has not
+    /// been acked. It runs a few times a second while messages flow.
+    fn save(&mut self, positions: &mut Positions) {}
+
+    /// Whether it resumes exactly at what it saved, and gives a message the same id each time, as
+    /// [`Guarantee::ExactlyOnce`](crate::Guarantee) needs. In a job with state, a spout that does
+    /// not hears each `ack` only once a checkpoint has the message's effects.
+    fn rewinds(&self) -> bool {
+        false
+    }
+
+    /// Under exactly-once a failure rolls the job back, and `fail` is never called. Instead this
+    /// is, after `open`, for each message that has caused rollbacks.
+    fn failed_earlier(&mut self, id: u64, failure: &Failure, times: u32) {}
 
     /// Runs before the first `next`, and when the job is activated again.
     fn activate(&mut self) {}

@@ -5,7 +5,7 @@ use crate::plan::Stream;
 pub const DEFAULT_STREAM: &str = "default";
 
 /// Where a component declares what it emits.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Streams {
     pub(crate) declared: Vec<Stream>,
     pub(crate) inputs: Vec<Vec<String>>,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Runs of indexes, from start to just past the end. Tasks start in order, so there are never more
 /// runs than tasks in progress.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finished(BTreeMap<u32, u32>);
 
 impl Finished {

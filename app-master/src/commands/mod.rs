@@ -6,24 +6,26 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use squall_protocol::Resources;
 use squall_protocol::container::{ContainerRole, Context, EnvValue, Exit, ExitKind, Process};
-use squall_protocol::job::{JobReport, Unit};
+use squall_protocol::job::{FIRST_REVISION, JobReport, Unit};
 use squall_protocol::limits::MAX_SLOTS;
-use squall_protocol::master::{Ask, Goal, Placement};
+use squall_protocol::master::{Ask, Goal, Placement, Successor};
 
 use self::finished::Finished;
 use crate::errors::Errors;
-use crate::master::{Action, Event, Master, Now};
-use crate::record::{self, Recorder};
-use crate::supervisor::{Change, STEADY_AFTER, Supervisor, Updates};
+use crate::master::{Action, Event, Master, Now, Post};
+use crate::record::{Recorder, Stored};
+use crate::supervisor::{Change, GRACE, STEADY_AFTER, Supervisor, Updates};
 
 pub const DEFAULT_ATTEMPTS: u32 = 3;
 /// A batch asks for at least this many slots beyond those it holds, and at most as many again.
 const LOOKAHEAD: usize = 1024;
+/// On a draining node, a batch task may run until this long before the deadline.
+const LAST_CALL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CommandKind {
@@ -61,10 +63,16 @@ pub fn run_commands(context: Context, mut job: CommandJob) -> anyhow::Result<()>
     let names =
         [("SQUALL_JOB", context.job_name.as_str()), ("SQUALL_TENANT", context.tenant.as_str())];
     job.process.env.extend(names.map(|(key, name)| (key.into(), EnvValue::Text(name.into()))));
-    let attempt = context.launch.epoch.attempt;
     crate::driver::run(&context, Vec::new(), |stored, _| {
-        Ok(CommandMaster::new(job, attempt, record::decode(stored)?))
+        CommandMaster::new(job, &Post::of(&context), stored)
     })
+}
+
+/// What the job's next master must know. Another revision runs every task again.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    revision: u32,
+    finished: Finished,
 }
 
 /// A task's last failure, until it has run steadily again.
@@ -73,8 +81,9 @@ struct Trouble {
     over_at: Option<Instant>,
 }
 
-struct CommandMaster {
+pub struct CommandMaster {
     job: CommandJob,
+    revision: u32,
     supervisor: Supervisor,
     updates: Updates,
     recorder: Recorder,
@@ -92,13 +101,25 @@ struct CommandMaster {
 }
 
 impl CommandMaster {
-    fn new(job: CommandJob, attempt: u32, finished: Finished) -> Self {
+    pub fn new(mut job: CommandJob, post: &Post, stored: Stored) -> Self {
+        if job.kind == CommandKind::Service {
+            job.count = post.layout.workers.unwrap_or(job.count);
+        }
+        let in_the_way = stored.checkpoint().filter(|it| !it.closed && it.bytes() > 0).map(|_| {
+            "a topology's state is kept under this name: choose another, or drop it with --fresh".to_owned()
+        });
+        let finished = match stored {
+            Stored::Commands(progress) if progress.revision == post.revision => progress.finished,
+            _ => Finished::default(),
+        };
         let all_at_once = job.gang || job.kind == CommandKind::Service;
         let failed = (all_at_once && job.count as usize > MAX_SLOTS)
-            .then(|| format!("a service or gang can have {MAX_SLOTS} tasks, not {}", job.count));
+            .then(|| format!("a service or gang can have {MAX_SLOTS} tasks, not {}", job.count))
+            .or(in_the_way);
         Self {
             job,
-            supervisor: Supervisor::new(attempt),
+            revision: post.revision,
+            supervisor: Supervisor::new(post.attempt, post.revision),
             updates: Updates::default(),
             recorder: Recorder::default(),
             ready: finished.count() > 0,
@@ -143,8 +164,12 @@ impl CommandMaster {
             // Not the task's fault, so a count is started that leaves this launch out.
             self.failures.entry(slot).or_default();
         } else {
-            // With no count of our own, the earlier launches were failures under another master.
-            let failures = self.failures.entry(slot).or_insert(launches - 1);
+            // With no count of our own, the earlier launches were failures under another master,
+            // unless they may have been another revision's.
+            let failures = self
+                .failures
+                .entry(slot)
+                .or_insert(if self.revision == FIRST_REVISION { launches - 1 } else { 0 });
             *failures += 1;
             if is_batch && *failures >= self.job.attempts {
                 let times = match *failures {
@@ -160,7 +185,10 @@ impl CommandMaster {
     }
 
     fn ask(&self, goal: Goal) -> Ask {
-        let held = self.supervisor.slots().filter(|&slot| !self.finished.contains(slot));
+        let held = self
+            .supervisor
+            .slots()
+            .filter(|&slot| slot < self.job.count && !self.finished.contains(slot));
         let unsaved = self.unrecorded.iter().chain(&self.recording).copied();
         let mut slots: BTreeSet<u32> = held.chain(unsaved).collect();
         let limit = match goal {
@@ -179,6 +207,37 @@ impl CommandMaster {
             slots: slots.into_iter().collect(),
             gang: self.job.gang,
             placement: self.job.placement.clone(),
+        }
+    }
+
+    /// Gives up the grants that the manager wants back, and returns when more will be due.
+    fn evict(&mut self, now: Instant) -> Option<Instant> {
+        let leaving = self.supervisor.slots().filter_map(|slot| {
+            let leave = self.supervisor.leave(slot)?;
+            let may_finish = leave.draining
+                && self.job.kind == CommandKind::Batch
+                && !self.supervisor.is_vacant(slot);
+            let at = leave.by.checked_sub(LAST_CALL).filter(|&at| may_finish && at > now);
+            Some((slot, leave.by.saturating_duration_since(now), at))
+        });
+        let leaving = Vec::from_iter(leaving);
+        for &(slot, within, _) in leaving.iter().filter(|(_, _, later)| later.is_none()) {
+            self.supervisor.evict(slot, within.min(GRACE));
+            self.must_ask = true;
+        }
+        leaving.into_iter().filter_map(|(_, _, later)| later).min()
+    }
+
+    fn check(&self, successor: &Successor) -> Result<(), String> {
+        match self.job.kind {
+            _ if !successor.same_build => Ok(()),
+            CommandKind::Batch => {
+                Err("a batch cannot be rebalanced: it runs what fits its quota".to_owned())
+            }
+            CommandKind::Service if !successor.layout.parallelism.is_empty() => {
+                Err("a service has no components: set its count with --workers".to_owned())
+            }
+            CommandKind::Service => Ok(()),
         }
     }
 
@@ -248,17 +307,26 @@ impl Master for CommandMaster {
             return None;
         }
 
+        let evict_at = self.evict(now);
+        if let Some(successor) = self.supervisor.successor().filter(|it| it.fetched) {
+            self.updates.hand_over(successor.revision, self.check(successor), actions);
+        }
         let process = |slot: u32, restarts: u32| {
-            let failures = self.failures.get(&slot).copied().unwrap_or(restarts);
+            let failures = self.failures.get(&slot).copied();
+            let failures =
+                failures.unwrap_or(if self.revision == FIRST_REVISION { restarts } else { 0 });
             let numbers = [("INDEX", slot), ("COUNT", self.job.count), ("ATTEMPT", failures + 1)];
             let mut process = self.job.process.clone();
             for (key, number) in numbers {
                 process.env.insert(format!("SQUALL_{key}"), EnvValue::Text(number.to_string()));
             }
-            process
+            (slot < self.job.count).then_some(process)
         };
         let launch_at = self.supervisor.decide(ContainerRole::Task, process, now, actions);
-        if self.recorder.write(&self.finished, actions) {
+        let progress = || {
+            Stored::Commands(Progress { revision: self.revision, finished: self.finished.clone() })
+        };
+        if self.recorder.write(progress, actions) {
             self.recording = take(&mut self.unrecorded);
         }
         if take(&mut self.must_ask) {
@@ -270,6 +338,6 @@ impl Master for CommandMaster {
         let report_at = updates.report(self.ready, || self.report(), now, actions);
         self.updates = updates;
         let steady_at = self.troubles.values().filter_map(|trouble| trouble.over_at);
-        steady_at.chain(launch_at).chain(report_at).min()
+        steady_at.chain(launch_at).chain(evict_at).chain(report_at).min()
     }
 }

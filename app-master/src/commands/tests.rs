@@ -3,7 +3,7 @@ use std::time::Duration;
 use squall_protocol::container::ContainerState;
 
 use super::*;
-use crate::testing::{Cluster, NODE, Rig, process};
+use crate::testing::{Cluster, NODE, Rig, post, process};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -20,11 +20,11 @@ fn job(kind: CommandKind, count: u32) -> CommandJob {
 }
 
 fn start(job: CommandJob, room: usize) -> Rig<CommandMaster> {
-    Rig::start(CommandMaster::new(job, 1, Finished::default()), Cluster::default(), room)
+    Rig::start(CommandMaster::new(job, &post(1, 1), Stored::Nothing), Cluster::default(), room)
 }
 
 fn succeed(rig: Rig<CommandMaster>, job: CommandJob) -> Rig<CommandMaster> {
-    let master = CommandMaster::new(job, 2, record::decode(&rig.cluster.record).unwrap());
+    let master = CommandMaster::new(job, &post(2, 1), rig.cluster.stored());
     Rig::start(master, rig.cluster, rig.room)
 }
 
@@ -147,10 +147,4 @@ fn reports_are_throttled_and_the_last_is_not_lost() {
     rig.pass(60 * SECOND);
     assert_eq!(rig.reports.len(), 2);
     assert_eq!(rig.reports[1].note, "100 of 101 tasks have finished");
-}
-
-#[test]
-fn a_record_of_a_newer_version_is_refused() {
-    let error = record::decode::<Finished>(&[2, 0]).err().unwrap();
-    assert!(error.to_string().contains("version 2"));
 }

@@ -50,14 +50,14 @@ pub async fn write_records(
     client: &Client,
     attempt: u32,
     mut version: u64,
-    mut records: watch::Receiver<Vec<u8>>,
+    mut records: watch::Receiver<Record>,
     events: &Events,
 ) -> Result<Infallible> {
     loop {
         records.changed().await.expect("the driver outlives its tasks");
-        let bytes = records.borrow_and_update().clone();
+        let latest = records.borrow_and_update().clone();
         version = loop {
-            let record = Record { version, bytes: bytes.clone(), ..Record::default() };
+            let record = Record { version, ..latest.clone() };
             match insist(client, WriteRecord { attempt, record }).await {
                 // Only this attempt can write, so a try whose answer was lost has applied.
                 Err(Error::Refused(Refusal::Conflict(_))) => {

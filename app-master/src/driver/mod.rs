@@ -9,7 +9,7 @@ use std::time::{Instant, SystemTime};
 
 use squall_client::Client;
 use squall_protocol::container::Context;
-use squall_protocol::master::MasterUpdate;
+use squall_protocol::master::{MasterUpdate, Record};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep_until;
 
@@ -17,6 +17,7 @@ use self::links::{LinkId, Links};
 use self::manager::Latest;
 use self::taps::Taps;
 use crate::master::{Action, Event, Master, Now};
+use crate::record::Stored;
 
 const EVENT_QUEUE: usize = 64;
 
@@ -33,18 +34,18 @@ fn now() -> Now {
 pub fn run<M: Master>(
     context: &Context,
     components: Vec<String>,
-    build: impl FnOnce(&[u8], Now) -> anyhow::Result<M>,
+    build: impl FnOnce(Stored, Now) -> M,
 ) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let client = Client::with_credentials(&context.credentials, context.managers.clone())?;
         let attempt = context.launch.epoch.attempt;
         let record = manager::read_record(&client).await?;
-        let master = build(&record.bytes, now())?;
+        let master = build(Stored::decode(&record.bytes)?, now());
 
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
         let (latest, to_send) = watch::channel(Latest::default());
-        let (records, to_write) = watch::channel(Vec::new());
+        let (records, to_write) = watch::channel(Record::default());
         let taps = Taps::new(components);
         let links = Links::new(context, client.endpoint().clone(), events.clone(), taps.clone());
         let Err(dismissal) = tokio::select! {
@@ -65,7 +66,7 @@ pub fn run<M: Master>(
 struct Driver<'a> {
     links: Links,
     latest: &'a watch::Sender<Latest>,
-    records: watch::Sender<Vec<u8>>,
+    records: watch::Sender<Record>,
 }
 
 impl Driver<'_> {
@@ -101,7 +102,7 @@ impl Driver<'_> {
                 };
                 *place = Some(update.into());
             }),
-            Action::WriteRecord(bytes) => drop(self.records.send_replace(bytes)),
+            Action::WriteRecord(record) => drop(self.records.send_replace(record)),
             Action::OpenAgent { node, address, after } => {
                 self.links.open_agent(node, address, after)
             }

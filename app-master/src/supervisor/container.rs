@@ -21,6 +21,15 @@ pub enum Stage {
     Running,
 }
 
+/// The manager wants a grant back.
+#[derive(Clone, Debug)]
+pub struct Leave {
+    pub by: Instant,
+    pub reason: String,
+    /// Its node is being emptied, so there may be room elsewhere.
+    pub draining: bool,
+}
+
 pub struct Container {
     pub grant: Grant,
     pub stage: Stage,
@@ -34,6 +43,11 @@ pub struct Container {
     pub quick_exits: u32,
     /// The grace and the reason, if the process has been told to stop.
     pub stopping: Option<(Duration, String)>,
+    /// Its last process was told to stop, which is no reason to hold back the next.
+    pub excused: bool,
+    /// Its process is of another revision.
+    pub foreign: bool,
+    pub leave: Option<Leave>,
     /// The grant is to be given up, in answer to a preemption.
     pub yielding: bool,
     /// The job has no more use for the grant.
@@ -51,9 +65,22 @@ impl Container {
             start_at: (stage == Stage::Vacant).then_some(now),
             quick_exits: 0,
             stopping: None,
+            excused: false,
+            foreign: false,
+            leave: None,
             yielding: false,
             spent: false,
         }
+    }
+
+    /// Returns whether the process was the master's concern.
+    pub fn vacate(&mut self, now: Instant) -> bool {
+        (self.stage, self.excused) = (Stage::Vacant, self.stopping.take().is_some());
+        let foreign = std::mem::take(&mut self.foreign);
+        if foreign {
+            (self.start_at, self.excused) = (Some(now), false);
+        }
+        !foreign
     }
 
     pub fn stop_order(&self) -> Option<Order> {
@@ -63,6 +90,10 @@ impl Container {
 
     /// At once the first time. After that, launches are spaced further and further apart.
     pub fn plan_restart(&mut self, now: Instant) {
+        if std::mem::take(&mut self.excused) {
+            self.start_at = Some(now);
+            return;
+        }
         if now - self.launched_at >= STEADY_AFTER {
             self.quick_exits = 0;
         }

@@ -13,12 +13,11 @@ use squall_protocol::agent::Order;
 use squall_protocol::container::{
     ContainerReport, ContainerRole, ContainerState, Exit, ExitKind, Launch, Process,
 };
-use squall_protocol::job::FIRST_REVISION;
-use squall_protocol::master::{Allocation, Goal, Preemption};
+use squall_protocol::master::{Allocation, Goal, Preemption, Successor};
 use squall_protocol::{Address, Epoch, GrantId, NodeId};
 
 pub use self::container::STEADY_AFTER;
-use self::container::{Container, Stage};
+use self::container::{Container, Leave, Stage};
 pub use self::updates::Updates;
 use crate::master::Action;
 
@@ -28,6 +27,9 @@ const LONGEST_REDIAL: Duration = Duration::from_millis(500);
 const MAX_IDLE_AGENTS: usize = 16;
 /// Of the time that the manager allows, this much is kept for the answer to reach it.
 const ANSWER_TIME: Duration = Duration::from_millis(300);
+
+/// How long a process that is being replaced has to end by itself.
+pub const GRACE: Duration = Duration::from_secs(10);
 
 /// The pause before dialling again, after this many failures in a row.
 pub fn redial_after(failures: u32) -> Duration {
@@ -59,6 +61,10 @@ pub struct Supervisor {
     epoch: Epoch,
     /// `None` until the manager has answered.
     goal: Option<Goal>,
+    revision: u32,
+    successor: Option<Successor>,
+    on_trial: bool,
+    managers: Vec<Address>,
     containers: BTreeMap<u32, Container>,
     agents: BTreeMap<NodeId, Agent>,
     changes: VecDeque<(u32, Change)>,
@@ -66,10 +72,14 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(attempt: u32) -> Self {
+    pub fn new(attempt: u32, revision: u32) -> Self {
         Self {
             epoch: Epoch { attempt, launch: 0 },
             goal: None,
+            revision,
+            successor: None,
+            on_trial: false,
+            managers: Vec::new(),
             containers: BTreeMap::new(),
             agents: BTreeMap::new(),
             changes: VecDeque::new(),
@@ -79,6 +89,31 @@ impl Supervisor {
 
     pub fn goal(&self) -> Option<Goal> {
         self.goal
+    }
+
+    pub fn successor(&self) -> Option<&Successor> {
+        self.successor.as_ref()
+    }
+
+    pub fn on_trial(&self) -> bool {
+        self.on_trial
+    }
+
+    pub fn managers(&self) -> &[Address] {
+        &self.managers
+    }
+
+    pub fn has_grant(&self, slot: u32) -> bool {
+        self.containers.contains_key(&slot)
+    }
+
+    pub fn is_vacant(&self, slot: u32) -> bool {
+        self.containers.get(&slot).is_none_or(|container| container.stage == Stage::Vacant)
+    }
+
+    /// Set from when the manager wants the grant back until it is [evicted](Self::evict).
+    pub fn leave(&self, slot: u32) -> Option<&Leave> {
+        self.containers.get(&slot).filter(|container| !container.yielding)?.leave.as_ref()
     }
 
     pub fn next_change(&mut self) -> Option<(u32, Change)> {
@@ -102,7 +137,8 @@ impl Supervisor {
 
     pub fn handle_allocation(&mut self, allocation: Allocation, now: Instant) {
         let stage = if self.goal.is_none() { Stage::Unknown } else { Stage::Vacant };
-        self.goal = Some(allocation.goal);
+        (self.goal, self.successor) = (Some(allocation.goal), allocation.successor);
+        (self.on_trial, self.managers) = (allocation.on_trial, allocation.managers);
 
         let granted: BTreeSet<_> = allocation.grants.iter().map(|grant| grant.id).collect();
         let ended = self.containers.extract_if(.., |_, held| !granted.contains(&held.grant.id));
@@ -122,9 +158,16 @@ impl Supervisor {
             let idle = self.agents.extract_if(.., |node, _| !nodes.contains(node));
             self.actions.extend(idle.map(|(node, _)| Action::CloseAgent(node)));
         }
-        for preemption in &allocation.preemptions {
-            self.choose_victims(preemption);
-        }
+        let victims = allocation.preemptions.iter().flat_map(|preemption| {
+            let Preemption { within, reason, draining, .. } = preemption.clone();
+            let leave = Leave { by: now + within, reason, draining };
+            self.choose_victims(preemption).into_iter().map(move |slot| (slot, leave.clone()))
+        });
+        let mut victims = Vec::from_iter(victims);
+        // Of two calls for one grant, the more urgent holds.
+        victims.sort_by_key(|(_, leave)| Reverse(leave.by));
+        let mut victims = BTreeMap::from_iter(victims);
+        self.containers.iter_mut().for_each(|(slot, it)| it.leave = victims.remove(slot));
     }
 
     fn open_agent(&mut self, node: NodeId, address: Address, failures: u32) {
@@ -134,18 +177,21 @@ impl Supervisor {
     }
 
     /// Those that are going anyway come first, and then those with the least work to lose.
-    fn choose_victims(&mut self, preemption: &Preemption) {
+    fn choose_victims(&self, preemption: &Preemption) -> Vec<u32> {
         let mut here: Vec<_> =
             self.containers.values().filter(|it| it.grant.node == preemption.node).collect();
         here.sort_by_key(|it| {
-            let staying = !(it.yielding || it.spent);
+            let staying = !(it.yielding || it.spent || it.leave.is_some());
             (staying, it.stage == Stage::Running, Reverse((it.launched_at, it.grant.slot)))
         });
-        let victims = here.into_iter().take(preemption.containers as usize);
-        for slot in victims.map(|victim| victim.grant.slot).collect::<Vec<_>>() {
-            self.stop(slot, preemption.within, &preemption.reason);
-            self.containers.entry(slot).and_modify(|victim| victim.yielding = true);
-        }
+        here.into_iter().take(preemption.containers as usize).map(|it| it.grant.slot).collect()
+    }
+
+    /// Stops the slot's process, and then gives up the grant that the manager wants back.
+    pub fn evict(&mut self, slot: u32, within: Duration) {
+        let Some(Leave { reason, .. }) = self.leave(slot).cloned() else { return };
+        self.stop(slot, within, &reason);
+        self.containers.entry(slot).and_modify(|victim| victim.yielding = true);
     }
 
     pub fn handle_agent_lost(&mut self, node: NodeId) {
@@ -163,7 +209,7 @@ impl Supervisor {
         agent.failures = 0;
         let mut reported = BTreeSet::new();
         for report in reports {
-            reported.extend(self.handle_report(report));
+            reported.extend(self.handle_report(report, now));
         }
         if !is_first {
             return;
@@ -177,9 +223,8 @@ impl Supervisor {
             } else if container.stage == Stage::Unknown {
                 (container.stage, container.stopping) = (Stage::Vacant, None);
                 container.start_at = Some(now);
-            } else if container.stage != Stage::Vacant {
+            } else if container.stage != Stage::Vacant && container.vacate(now) {
                 let exit = Exit { kind: ExitKind::Stopped, reason: "its agent lost it".to_owned() };
-                (container.stage, container.stopping) = (Stage::Vacant, None);
                 self.changes
                     .push_back((slot, Change::Exited { exit, launches: container.launches }));
             }
@@ -187,7 +232,7 @@ impl Supervisor {
     }
 
     /// Returns the slot, if the report is of its present launch.
-    fn handle_report(&mut self, report: ContainerReport) -> Option<u32> {
+    fn handle_report(&mut self, report: ContainerReport, now: Instant) -> Option<u32> {
         // An agent that declines a launch may not know its slot.
         let slot = match self.containers.get(&report.slot) {
             Some(container) if container.grant.id == report.grant => report.slot,
@@ -199,6 +244,10 @@ impl Supervisor {
             container.stage = Stage::Starting;
             container.epoch = Some(report.epoch);
             container.launches = report.restarts + 1;
+            container.foreign = report.revision != self.revision;
+            if container.foreign {
+                container.stopping = Some((GRACE, "its job has been changed".to_owned()));
+            }
         }
         if container.epoch != Some(report.epoch) {
             return None;
@@ -213,9 +262,8 @@ impl Supervisor {
                 }
             }
             (Stage::Starting | Stage::Running, ContainerState::Exited(exit)) => {
-                (container.stage, container.stopping) = (Stage::Vacant, None);
-                self.changes
-                    .push_back((slot, Change::Exited { exit, launches: container.launches }));
+                let exited = Change::Exited { exit, launches: container.launches };
+                self.changes.extend(container.vacate(now).then_some((slot, exited)));
             }
             _ => {}
         }
@@ -245,16 +293,18 @@ impl Supervisor {
         }
     }
 
-    /// Launches what is due, and returns when more will be.
+    /// Launches what is due, and returns when more will be. `process` is given a slot and how often
+    /// it has been started, and may hold it back.
     pub fn decide(
         &mut self,
         role: ContainerRole,
-        process: impl Fn(u32, u32) -> Process,
+        process: impl Fn(u32, u32) -> Option<Process>,
         now: Instant,
         actions: &mut Vec<Action>,
     ) -> Option<Instant> {
         actions.append(&mut self.actions);
-        if matches!(self.goal, Some(Goal::Stop { .. })) {
+        let would_mix = self.containers.values().any(|container| container.foreign);
+        if would_mix || matches!(self.goal, Some(Goal::Stop { .. })) {
             return None;
         }
         let mut wake_at = None;
@@ -268,15 +318,11 @@ impl Supervisor {
                 wake_at = wake_at.into_iter().chain([at]).min();
                 continue;
             }
-            self.epoch.launch += 1;
             let restarts = container.launches;
-            let launch = Launch {
-                epoch: self.epoch,
-                revision: FIRST_REVISION,
-                role,
-                restarts,
-                process: process(slot, restarts),
-            };
+            let Some(process) = process(slot, restarts) else { continue };
+            self.epoch.launch += 1;
+            let launch =
+                Launch { epoch: self.epoch, revision: self.revision, role, restarts, process };
             actions.push(Action::Order(node, Order::Launch { grant: container.grant.id, launch }));
             container.stage = Stage::Starting;
             container.epoch = Some(self.epoch);

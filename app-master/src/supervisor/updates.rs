@@ -17,6 +17,7 @@ pub struct Updates {
     wanted: Option<(Ask, Vec<GrantId>)>,
     reported: JobReport,
     next_report: Option<Instant>,
+    answered: Option<u32>,
     finished: bool,
 }
 
@@ -48,6 +49,17 @@ impl Updates {
             actions.push(Action::Update(MasterUpdate::Report(report)));
         }
         None
+    }
+
+    pub fn hand_over(
+        &mut self,
+        revision: u32,
+        outcome: Result<(), String>,
+        actions: &mut Vec<Action>,
+    ) {
+        if self.answered.replace(revision) != Some(revision) {
+            actions.push(Action::Update(MasterUpdate::HandOver { revision, outcome }));
+        }
     }
 
     pub fn finish(

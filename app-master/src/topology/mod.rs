@@ -1,274 +1,298 @@
 //! The master of a topology: it places tasks on a gang of workers and keeps them connected.
 
+mod commits;
+mod crew;
+mod history;
+mod report;
 #[cfg(test)]
 mod tests;
+mod transition;
 
-use std::mem::take;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-use squall_executor::control::{Assignment, Directive, Mode, Peer, Phase, WorkerReport};
+use squall_executor::control::{Orders, Phase, Resume, WorkerReport};
 use squall_protocol::container::{ContainerRole, Context, Exit, ExitKind, Process};
-use squall_protocol::job::JobReport;
+use squall_protocol::job::Layout;
 use squall_protocol::limits::MAX_RECORD_BYTES;
 use squall_protocol::master::{Ask, Goal};
+use squall_protocol::units::format_size;
 use squall_topology::plan::Plan;
 
+use self::commits::Commits;
+use self::crew::Crew;
+pub use self::history::{History, outline};
+use self::transition::Transition;
 use crate::errors::Errors;
-use crate::master::{Action, Event, Master, Now};
-use crate::record::{self, Recorder};
-use crate::supervisor::{Change, STEADY_AFTER, Supervisor, Updates, redial_after};
+use crate::master::{Action, Event, Master, Now, Post};
+use crate::record::{Recorder, Stored};
+use crate::supervisor::{Change, STEADY_AFTER, Supervisor, Updates};
 use crate::totals::{self, Totals};
 
-/// A job that has never run fails when one of its workers has crashed this often.
+/// A build that has never run fails when one of its workers has crashed this often.
 const CRASHES_BEFORE_RUNNING: u32 = 3;
-/// How long a new master waits to hear from every worker before it reports partial counts.
+/// How long a new master waits to hear from every worker before it acts on what it has.
 const ADOPTION_TIME: Duration = Duration::from_secs(2);
 
 /// Supervises the topology until the manager ends it.
 pub fn run_topology(context: Context, plan: Arc<Plan>) -> anyhow::Result<()> {
     let components = plan.components.iter().map(|component| component.name.clone()).collect();
-    let (attempt, process) = (context.launch.epoch.attempt, context.launch.process.clone());
     crate::driver::run(&context, components, |stored, now| {
-        Ok(TopologyMaster::new(plan, process, attempt, record::decode(stored)?, now))
+        TopologyMaster::new(plan, Post::of(&context), stored, now)
     })
 }
 
-/// What the job's next master must know.
-#[derive(Default, Serialize, Deserialize)]
-struct History {
-    has_run: bool,
-    /// The counts of workers that have died.
-    retired: Totals,
-}
-
-#[derive(Default)]
-struct Worker {
-    /// Where the slot's process is, or last was.
-    peer: Option<Peer>,
-    /// Set while that process is thought to run.
-    link: Option<Link>,
-    report: Option<WorkerReport>,
-    crashes: u32,
-    /// It restarted by itself, and is not yet running again.
-    rejoining: bool,
-}
-
-/// What has been said on the present stream to a worker.
-#[derive(Default)]
-struct Link {
-    failures: u32,
-    assignment: Option<Arc<Assignment>>,
-    taps: Vec<String>,
-}
-
-struct TopologyMaster {
+pub struct TopologyMaster {
     plan: Arc<Plan>,
     process: Process,
+    revision: u32,
+    layout: Layout,
     supervisor: Supervisor,
     updates: Updates,
     recorder: Recorder,
     history: History,
-    workers: Vec<Worker>,
-    /// The latest, since the workers last all started afresh.
-    assignment: Option<Arc<Assignment>>,
-    /// Whether any present worker may have been given tasks, by this master or the last.
-    assigned: bool,
-    taps: Vec<String>,
-    /// Crashes, and the errors of workers that have died.
+    /// The stored record lacks something that new workers would rely on.
+    unbound: bool,
+    crew: Crew,
+    commits: Commits,
+    transition: Transition,
+    /// By slot, while the build is untried.
+    crashes: BTreeMap<u32, u32>,
+    launch_after: Option<Instant>,
+    /// Crashes, and the errors of workers that have ended.
     errors: Errors,
-    /// The last crash, and when it stops being news if no other follows.
+    /// The last crash or rollback, and when it stops being news if no other follows.
     trouble: Option<(String, Instant)>,
     adopting_until: Option<Instant>,
     failed: Option<String>,
-    actions: Vec<Action>,
 }
 
 impl TopologyMaster {
-    fn new(plan: Arc<Plan>, process: Process, attempt: u32, history: History, now: Now) -> Self {
+    pub fn new(plan: Arc<Plan>, post: Post, stored: Stored, now: Now) -> Self {
+        let (history, failed) = match History::take_over(stored, post.job, &plan) {
+            Ok(history) => (history, None),
+            Err(why) => (History::default(), Some(why)),
+        };
         Self {
-            workers: (0..plan.settings.workers).map(|_| Worker::default()).collect(),
             plan,
-            process,
-            supervisor: Supervisor::new(attempt),
+            supervisor: Supervisor::new(post.attempt, post.revision),
+            process: post.process,
+            revision: post.revision,
+            layout: post.layout,
             updates: Updates::default(),
             recorder: Recorder::default(),
-            assignment: None,
-            assigned: history.has_run,
-            adopting_until: history.has_run.then_some(now.instant + ADOPTION_TIME),
-            history,
-            taps: Vec::new(),
+            unbound: false,
+            crew: Crew::default(),
+            commits: Commits::new(history.checkpoint.number, now.instant),
+            transition: Transition::default(),
+            crashes: BTreeMap::new(),
+            launch_after: None,
             errors: Errors::default(),
             trouble: None,
-            failed: None,
-            actions: Vec::new(),
+            adopting_until: history.ran.map(|_| now.instant + ADOPTION_TIME),
+            history,
+            failed,
         }
     }
 
-    fn reports(&self) -> impl Iterator<Item = &WorkerReport> {
-        self.workers.iter().filter_map(|worker| worker.report.as_ref())
+    fn has_run(&self) -> bool {
+        self.history.ran == Some(self.revision)
     }
 
-    fn all_report(&self, wanted: impl Fn(&Phase) -> bool) -> bool {
-        self.reports().filter(|report| wanted(&report.phase)).count() == self.workers.len()
+    /// Whether a failure to start should end the job, or its revision.
+    fn is_untried(&self) -> bool {
+        self.history.ran.is_none() || (self.supervisor.on_trial() && !self.has_run())
     }
 
-    fn dial(&mut self, slot: u32, failures: u32) {
-        let worker = &mut self.workers[slot as usize];
-        let Some(peer) = worker.peer.clone() else { return };
-        worker.link = Some(Link { failures, ..Link::default() });
-        self.actions.push(Action::OpenWorker { slot, peer, after: redial_after(failures) });
+    /// Whether no worker can start again without the others. A task that has ended cannot.
+    fn restarts_together(&self) -> bool {
+        self.plan.settings.restart_together
+            || self.plan.is_checkpointed()
+            || self.crew.reports().any(|report| report.ending)
     }
 
     fn handle_change(&mut self, slot: u32, change: Change, now: Now) {
         match change {
-            Change::Running { peer } => {
-                self.workers[slot as usize].peer = peer;
-                self.dial(slot, 0);
-            }
+            Change::Running { peer } => self.crew.handle_running(slot, peer, now.instant),
             Change::Exited { exit, .. } => {
                 self.note_exit(slot, &exit, now);
-                self.lose(slot);
+                self.lose(slot, now);
                 self.supervisor.restart(slot, now.instant);
             }
-            Change::Gone => self.lose(slot),
+            Change::Gone => self.lose(slot, now),
         }
     }
 
     fn note_exit(&mut self, slot: u32, exit: &Exit, now: Now) {
-        if exit.kind == ExitKind::Stopped {
-            return;
+        let cause = match exit.kind {
+            ExitKind::Stopped => return,
+            ExitKind::OutOfMemory if self.plan.is_checkpointed() => format!(
+                "{}. The job's state ({} when last stored) is held in its workers' memory, and may \
+                 have outgrown it: give them more, or add workers with `squall rebalance`",
+                exit.reason,
+                format_size(self.history.checkpoint.bytes())
+            ),
+            _ => exit.reason.clone(),
+        };
+        if self.is_untried() {
+            let times = *self.crashes.entry(slot).and_modify(|times| *times += 1).or_insert(1);
+            if times >= CRASHES_BEFORE_RUNNING {
+                self.failed
+                    .get_or_insert(format!("worker {slot} failed to start {times} times: {cause}"));
+            }
         }
-        let worker = &mut self.workers[slot as usize];
-        worker.crashes += 1;
-        if !self.history.has_run && worker.crashes >= CRASHES_BEFORE_RUNNING {
-            let (times, cause) = (worker.crashes, &exit.reason);
-            self.failed
-                .get_or_insert(format!("worker {slot} failed to start {times} times: {cause}"));
-        }
-        self.errors.add_crash("worker", &exit.reason, now.unix);
-        let trouble = format!("worker {slot} is being restarted: {}", exit.reason);
+        self.errors.add_crash("worker", &cause, now.unix);
+        self.note_trouble(format!("worker {slot} is being restarted: {cause}"), now);
+    }
+
+    fn note_trouble(&mut self, trouble: String, now: Now) {
         self.trouble = Some((trouble, now.instant + STEADY_AFTER));
     }
 
-    fn lose(&mut self, slot: u32) {
-        let together = self.plan.settings.restart_together || self.reports().any(|it| it.ending);
-        if together && self.assigned {
-            return self.restart_all();
-        }
-        if let Some(report) = self.disconnect(slot) {
-            totals::add(&mut self.history.retired, &report.components);
-            totals::shrink_to(&mut self.history.retired, MAX_RECORD_BYTES / 2);
-            self.recorder.outdated = true;
-        }
-        let worker = &mut self.workers[slot as usize];
-        worker.rejoining = self.assigned;
-        if !self.assigned {
-            worker.peer = None;
+    fn lose(&mut self, slot: u32, now: Now) {
+        if self.crew.assigned && self.history.seats.contains(&slot) && self.restarts_together() {
+            self.stop_all("the job's workers restart together", now);
+        } else {
+            self.retire(slot);
+            self.crew.expect_newcomer(slot, self.history.seats.contains(&slot));
         }
     }
 
-    /// The job starts over, and so do its counts.
-    fn restart_all(&mut self) {
-        for slot in 0..self.workers.len() as u32 {
-            self.disconnect(slot);
-            let worker = &mut self.workers[slot as usize];
-            (worker.peer, worker.rejoining) = (None, false);
-            self.supervisor.stop(slot, Duration::ZERO, "the job's workers restart together");
-        }
-        (self.assignment, self.assigned) = (None, false);
-        self.recorder.outdated |= !take(&mut self.history.retired).is_empty();
-    }
-
-    fn disconnect(&mut self, slot: u32) -> Option<WorkerReport> {
-        let worker = &mut self.workers[slot as usize];
-        self.actions.extend(worker.link.take().map(|_| Action::CloseWorker(slot)));
-        let report = worker.report.take()?;
+    /// Keeps what a worker that has ended last said.
+    fn retire(&mut self, slot: u32) {
+        let Some(report) = self.crew.disconnect(slot) else { return };
         report.errors.iter().for_each(|error| self.errors.add(error));
-        Some(report)
+        totals::add(&mut self.history.retired, &report.components);
+        totals::shrink_to(&mut self.history.retired, MAX_RECORD_BYTES / 4);
+        self.recorder.outdated |= !report.components.is_empty();
     }
 
-    fn handle_report(&mut self, slot: u32, report: WorkerReport) {
-        let worker = &mut self.workers[slot as usize];
-        let Some(link) = &mut worker.link else { return };
-        link.failures = 0;
-        worker.rejoining &= report.phase == Phase::Starting;
-        if let Phase::Failed(reason) = &report.phase {
-            self.failed.get_or_insert_with(|| reason.clone());
+    /// The next workers start afresh, from the last checkpoint.
+    fn stop_all(&mut self, reason: &str, now: Now) {
+        for slot in self.history.seats.clone() {
+            self.retire(slot);
+            self.supervisor.stop(slot, Duration::ZERO, reason);
         }
-        let ending = report.ending;
-        worker.report = Some(report);
-
-        // The news that a task has ended can cross with another worker's death.
-        if ending && self.workers.iter().any(|worker| worker.rejoining) {
-            self.restart_all();
-        } else if !self.history.has_run && self.all_report(|phase| *phase != Phase::Starting) {
-            self.history.has_run = self.failed.is_none();
-            self.recorder.outdated = true;
+        if self.plan.settings.restart_together && !self.plan.is_checkpointed() {
+            // The job starts over, and so do its counts.
+            self.history.retired = Totals::new();
         }
+        self.store_positions(now);
+        self.crew.disband();
+        self.commits.restart(self.history.checkpoint.number, now.instant);
+        self.transition.restart();
+        self.adopting_until = None;
     }
 
-    /// Tasks go round the workers in turn, so each component is spread and no worker is left empty.
-    fn assign(&mut self, goal: Goal) {
-        let mode = match goal {
-            Goal::Active => Mode::Active,
-            Goal::Inactive => Mode::Inactive,
-            Goal::Stop { .. } => Mode::Draining,
-        };
-        let peers = self.workers.iter().map(|worker| worker.peer.as_ref());
-        let is_current = |last: &Arc<Assignment>| {
-            last.mode == mode && peers.clone().zip(&last.peers).all(|(now, then)| now == Some(then))
-        };
-        if !self.assignment.as_ref().is_some_and(is_current)
-            && let Some(peers) = peers.map(|peer| peer.cloned()).collect()
-        {
-            let workers = self.plan.settings.workers;
-            let slots = self.plan.tasks().map(|task| (task - 1) % workers).collect();
-            self.assignment = Some(Arc::new(Assignment { peers, slots, mode }));
-            self.assigned = true;
+    fn handle_report(&mut self, slot: u32, report: WorkerReport, now: Now) {
+        if !self.crew.handle_report(slot, report) || !self.history.seats.contains(&slot) {
+            return;
         }
-    }
-
-    fn direct(&mut self, actions: &mut Vec<Action>) {
-        for (slot, worker) in (0..).zip(&mut self.workers) {
-            let Some(link) = &mut worker.link else { continue };
-            if let Some(assignment) = &self.assignment
-                && !link.assignment.as_ref().is_some_and(|sent| Arc::ptr_eq(sent, assignment))
-            {
-                link.assignment = Some(assignment.clone());
-                actions
-                    .push(Action::Direct(slot, Directive::Assign(Assignment::clone(assignment))));
+        let report = self.crew.report(slot).expect("just noted");
+        for (component, positions) in &report.positions {
+            self.commits.moved |= self.history.checkpoint.note_positions(component, positions);
+        }
+        match report.phase.clone() {
+            Phase::Failed(reason) => drop(self.failed.get_or_insert(reason)),
+            Phase::SetBack(setback) => self.roll_back(setback, now),
+            // The news that a task has ended can cross with another worker's death.
+            _ if report.ending && self.crew.has_newcomer() => {
+                self.stop_all("the job's workers restart together", now);
             }
-            if link.taps != self.taps {
-                link.taps = self.taps.clone();
-                actions.push(Action::Direct(slot, Directive::Tap(self.taps.clone())));
-            }
+            _ => {}
         }
     }
 
-    fn report(&self) -> JobReport {
-        let (mut components, mut errors) = (self.history.retired.clone(), self.errors.clone());
-        for report in self.reports() {
-            totals::add(&mut components, &report.components);
-            report.errors.iter().for_each(|error| errors.add(error));
+    /// Returns whether the workers can be given tasks, or go on with those that they have.
+    fn muster(&mut self, now: Now) -> bool {
+        let seats = &self.history.seats;
+        if self.crew.assigned || !self.crew.all(seats, |_| true) {
+            return self.crew.assigned;
         }
-        for component in &self.plan.components {
-            let stats = components.entry(component.name.clone()).or_default();
-            stats.tasks = component.tasks.len() as u32;
+        if self.crew.all(seats, |report| report.peers.is_empty()) {
+            return !self.unbound;
         }
-        let trouble = self.trouble.as_ref().filter(|_| self.failed.is_none());
-        let note = trouble.map(|(note, _)| note.clone()).unwrap_or_default();
-        JobReport { ready: self.history.has_run, note, components, errors: errors.list() }
+        // They are an earlier master's, which may have been part-way through stopping them.
+        let closed = self.crew.reports().any(|report| report.phase == Phase::Closed);
+        if closed || (self.restarts_together() && !self.crew.is_whole(seats)) {
+            self.stop_all("the job's workers restart together", now);
+            return false;
+        }
+        let barriers = self.crew.reports().map(|report| report.barrier);
+        self.commits.barrier = barriers.max_by_key(|barrier| barrier.number).unwrap_or_default();
+        true
     }
 
-    fn outcome(&self, goal: Goal) -> Option<Result<(), String>> {
+    fn direct(&mut self, goal: Goal, actions: &mut Vec<Action>) {
+        let (barrier, limit) = (self.commits.barrier, self.commits.setbacks.limit());
+        let committed = self.commits.stored.min(barrier.number);
+        if self.crew.assigned {
+            let orders = Orders { mode: self.mode(goal), barrier, committed, limit };
+            self.crew.assign(&self.history.seats, orders, self.supervisor.managers());
+        }
+        let untried = self.is_untried();
+        let resume = || Resume {
+            checkpoint: self.history.checkpoint.clone(),
+            untried,
+            culprits: self.commits.setbacks.culprits(),
+        };
+        self.crew.direct(&self.history.seats, resume, actions);
+    }
+
+    fn launch(&mut self, now: Instant, actions: &mut Vec<Action>) -> Option<Instant> {
+        self.launch_after.take_if(|after| *after <= now);
+        let mut slots = self.history.seats.clone();
+        // A spare is started early so that its node has the build by the time that it is needed.
+        slots
+            .extend(self.leavers().filter_map(|it| it.2).filter(|_| !self.plan.settings.singleton));
+        let held = self.launch_after.is_some() || self.transition.holds_launches();
+        let process = |slot, _| (!held && slots.contains(&slot)).then(|| self.process.clone());
+        self.supervisor.decide(ContainerRole::Worker, process, now, actions)
+    }
+
+    /// Returns when the next will be given up on.
+    fn replace_frozen(&mut self, now: Now) -> Option<Instant> {
+        let expired = self.crew.expiries().filter(|&(_, at)| at <= now.instant);
+        for (slot, _) in Vec::from_iter(expired) {
+            let cause = "it stopped answering its master";
+            self.note_trouble(format!("worker {slot} is being restarted: {cause}"), now);
+            self.supervisor.stop(slot, Duration::ZERO, cause);
+            self.lose(slot, now);
+        }
+        self.crew.expiries().map(|(_, at)| at).min()
+    }
+
+    fn outcome(&mut self, goal: Goal, now: Now) -> Option<Result<(), String>> {
+        let (seats, killed) = (&self.history.seats, matches!(goal, Goal::Stop { .. }));
         // Draining takes every worker, and none is launched once the job has been killed.
-        let cannot_drain = matches!(goal, Goal::Stop { .. })
+        let cannot_drain = killed
             && self.adopting_until.is_none()
-            && (!self.history.has_run || self.workers.iter().any(|worker| worker.link.is_none()));
-        let done = cannot_drain || self.all_report(|phase| *phase == Phase::Finished);
-        self.failed.clone().map(Err).or(done.then_some(Ok(())))
+            && (!self.has_run() || !self.crew.all_linked(seats));
+        let finished = self.crew.all(seats, |report| report.phase == Phase::Finished);
+        let outcome =
+            self.failed.clone().map(Err).or((cannot_drain || finished).then_some(Ok(())))?;
+        let checkpoint = &mut self.history.checkpoint;
+        if outcome.is_ok() && !killed {
+            // The next job of this name must not resume at the end of the input.
+            let is_stored = checkpoint.number > 0;
+            self.recorder.outdated |= !std::mem::replace(&mut checkpoint.closed, true) && is_stored;
+        } else if killed {
+            self.store_positions(now);
+        }
+        Some(outcome)
+    }
+
+    fn record(&mut self, actions: &mut Vec<Action>) {
+        if !self.supervisor.on_trial() {
+            self.history
+                .checkpoint
+                .components
+                .retain(|name, _| self.plan.component(name).is_some());
+        }
+        if self.recorder.write(|| Stored::Topology(self.history.clone()), actions) {
+            self.commits.storing = self.history.checkpoint.number;
+        }
     }
 }
 
@@ -278,18 +302,18 @@ impl Master for TopologyMaster {
             Event::Allocation(allocation) => {
                 self.supervisor.handle_allocation(allocation, now.instant)
             }
-            Event::RecordWritten => self.recorder.written(),
+            Event::RecordWritten => {
+                self.recorder.written();
+                self.commits.stored = self.commits.storing;
+                self.unbound &= !self.recorder.is_settled();
+            }
             Event::Containers(node, reports) => {
                 self.supervisor.handle_containers(node, reports, now.instant);
             }
             Event::AgentLost(node) => self.supervisor.handle_agent_lost(node),
-            Event::WorkerReport(slot, report) => self.handle_report(slot, report),
-            Event::WorkerLost(slot) => {
-                if let Some(link) = &self.workers[slot as usize].link {
-                    self.dial(slot, link.failures + 1);
-                }
-            }
-            Event::Taps(components) => self.taps = components,
+            Event::WorkerReport(slot, report) => self.handle_report(slot, report, now),
+            Event::WorkerLost(slot) => self.crew.handle_link_lost(slot, now.instant),
+            Event::Taps(components) => self.crew.taps = components,
         }
         while let Some((slot, change)) = self.supervisor.next_change() {
             self.handle_change(slot, change, now);
@@ -297,41 +321,41 @@ impl Master for TopologyMaster {
     }
 
     fn decide(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Instant> {
-        let (goal, now) = (self.supervisor.goal()?, now.instant);
-        if self.all_report(|_| true) || self.adopting_until.is_some_and(|until| until <= now) {
-            self.adopting_until = None;
-        }
-        if let Some(outcome) = self.outcome(goal) {
-            self.trouble = None;
-            self.updates.finish(&outcome, self.report(), actions);
+        let goal = self.supervisor.goal()?;
+        let all_heard = self.crew.all(&self.history.seats, |_| true);
+        self.adopting_until.take_if(|until| all_heard || *until <= now.instant);
+        if let Some(outcome) = self.outcome(goal, now) {
+            self.record(actions);
+            if self.recorder.is_settled() {
+                self.trouble = None;
+                self.updates.finish(&outcome, self.report(now.instant), actions);
+            }
             return None;
         }
 
-        actions.append(&mut self.actions);
-        let process = |_, _| self.process.clone();
-        let launch_at = self.supervisor.decide(ContainerRole::Worker, process, now, actions);
-        self.assign(goal);
-        self.direct(actions);
-        self.recorder.write(&self.history, actions);
-        let settings = &self.plan.settings;
-        let ask = Ask {
-            each: settings.resources,
-            slots: (0..settings.workers).collect(),
-            gang: true,
-            placement: settings.placement.clone(),
-        };
-        self.updates.want(ask, self.supervisor.given_up(), actions);
+        let frozen_at = self.replace_frozen(now);
+        if self.muster(now) {
+            self.crew.assigned = true;
+        }
+        if self.crew.assigned && !self.has_run() && self.crew.all_started(&self.history.seats) {
+            (self.history.ran, self.recorder.outdated) = (Some(self.revision), true);
+        }
+        self.commit();
+        let transition_at = self.advance(goal, now);
+        let routine_at = self.transition.is_flowing().then(|| self.keep_routine(now)).flatten();
+        let launch_at = self.launch(now.instant, actions);
+        self.direct(goal, actions);
+        self.record(actions);
 
-        // A crash stays in the report until every worker is back, and for a while after.
-        let healthy = self.all_report(|phase| *phase != Phase::Starting);
-        self.trouble.take_if(|(_, until)| healthy && *until <= now);
-        let steady_at = self.trouble.as_ref().filter(|_| healthy).map(|&(_, until)| until);
-        let report_at = self.adopting_until.or_else(|| {
-            let mut updates = take(&mut self.updates);
-            let report_at = updates.report(self.history.has_run, || self.report(), now, actions);
-            self.updates = updates;
-            report_at
-        });
-        [launch_at, steady_at, report_at].into_iter().flatten().min()
+        let settings = &self.plan.settings;
+        let (each, placement) = (settings.resources, settings.placement.clone());
+        let ask = Ask { each, slots: self.wanted_slots(), gang: true, placement };
+        self.updates.want(ask, self.supervisor.given_up(), actions);
+        if let Some((revision, outcome)) = self.hand_over() {
+            self.updates.hand_over(revision, outcome, actions);
+        }
+        let report_at = self.adopting_until.or_else(|| self.send_report(now.instant, actions));
+        let due = [frozen_at, transition_at, routine_at, launch_at, self.launch_after, report_at];
+        due.into_iter().flatten().min()
     }
 }

@@ -59,7 +59,7 @@ pub const BUILTINS: &[Builtin] = &[
     Builtin {
         name: "count",
         role: Role::Bolt,
-        about: "Keeps a running count for each key, in memory",
+        about: "Keeps a running count for each key, in managed state",
         emits: "the fields in `by`, and count",
         settings: &[("by", "The fields that make the key. Required")],
         add: count,

@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::bail;
 use squall_connectors::{DEAD_LETTER_STREAM, OnFailure};
 use squall_multilang::{Shell, ShellBolt, ShellSpout};
+use squall_protocol::units::parse_duration;
 use squall_topology::plan::{MAX_TASKS, Plan};
 use squall_topology::{
-    Bolt, DEFAULT_STREAM, Failure, Grouping, Next, Output, Problem, Result, Row, Source, Spout,
-    SpoutOutput, Streams, Topology,
+    Bolt, DEFAULT_STREAM, EventTime, Failure, Grouping, Next, Output, Problem, Result, Row, Source,
+    Spout, SpoutOutput, Streams, Topology,
 };
 
 use super::builtins::BUILTINS;
@@ -19,7 +20,7 @@ use super::reader::{Item, Section, all};
 use super::text::Text;
 use crate::host::python;
 
-const KEYS: &[&str] = &["use", "with", "command", "fields", "streams", "parallelism"];
+const KEYS: &[&str] = &["use", "with", "command", "fields", "streams", "parallelism", "event_time"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -35,8 +36,7 @@ impl Role {
 
 /// A component's place in the file, for problems that only the whole graph shows.
 pub struct Placed<'a> {
-    pub role: Role,
-    pub builtin: Option<&'static str>,
+    role: Role,
     item: Item<'a>,
     inputs: Vec<Item<'a>>,
     on_failure: Option<Item<'a>>,
@@ -62,6 +62,7 @@ pub struct Slot<'a> {
     streams: Vec<(&'a str, Vec<&'a str>)>,
     inputs: Vec<(Source, Grouping)>,
     tick: Option<Duration>,
+    event_time: Option<EventTime>,
     pub on_failure: OnFailure,
 }
 
@@ -69,6 +70,9 @@ impl Slot<'_> {
     pub fn spout<S: Spout>(&mut self, make: impl Fn() -> S + Send + Sync + 'static) {
         let mut spout = self.topology.spout(self.name, make);
         spout.parallelism(self.parallelism);
+        if let Some(event_time) = self.event_time.take() {
+            spout.event_time(event_time);
+        }
         for (stream, fields) in &self.streams {
             spout.stream_fields(stream, fields);
         }
@@ -77,6 +81,9 @@ impl Slot<'_> {
     pub fn bolt<B: Bolt>(&mut self, make: impl Fn() -> B + Send + Sync + 'static) {
         let mut bolt = self.topology.bolt(self.name, make);
         bolt.parallelism(self.parallelism);
+        if let Some(event_time) = self.event_time.take() {
+            bolt.event_time(event_time);
+        }
         for (stream, fields) in &self.streams {
             bolt.stream_fields(stream, fields);
         }
@@ -95,15 +102,23 @@ pub fn add<'a>(
     requirements: Option<&str>,
     topology: &mut Topology,
 ) -> Placed<'a> {
-    let (streams, inputs, tick, on_failure) = Default::default();
-    let mut slot =
-        Slot { topology, name: item.key, parallelism: 1, streams, inputs, tick, on_failure };
-    let mut placed =
-        Placed { role, builtin: None, item, inputs: Vec::new(), on_failure: None, broken: false };
+    let (streams, inputs, tick, event_time, on_failure) = Default::default();
+    let mut slot = Slot {
+        topology,
+        name: item.key,
+        parallelism: 1,
+        streams,
+        inputs,
+        tick,
+        event_time,
+        on_failure,
+    };
+    let mut placed = Placed { role, item, inputs: Vec::new(), on_failure: None, broken: false };
     let own_keys: &[&str] = if role == Role::Spout { &["on_failure"] } else { &["inputs", "tick"] };
     let added = item.section(&[KEYS, own_keys].concat()).and_then(|section| {
         let parallelism = section.get("parallelism").and_then(|item| item.integer(1..=MAX_TASKS));
         slot.parallelism = parallelism.unwrap_or(1);
+        slot.event_time = section.get("event_time").and_then(self::event_time);
         let wired = role == Role::Spout || wire(&section, &mut slot, &mut placed).is_some();
         match (section.get("use"), section.get("command")) {
             (Some(_), Some(command)) => command.refuse("give `use` or `command`, not both"),
@@ -126,6 +141,14 @@ pub fn add<'a>(
         }
     }
     placed
+}
+
+fn event_time(item: Item) -> Option<EventTime> {
+    let section = item.section(&["field", "max_lag", "idle_after"])?;
+    let lag = section.get("max_lag").map_or(Some(Duration::ZERO), |lag| lag.parse(parse_duration));
+    let idle_after = section.get("idle_after").and_then(common::duration);
+    let usual = EventTime::new(section.require("field")?.word()?, lag?);
+    Some(EventTime { idle_after: idle_after.unwrap_or(usual.idle_after), ..usual })
 }
 
 fn wire<'a>(section: &Section<'a>, slot: &mut Slot, placed: &mut Placed<'a>) -> Option<()> {
@@ -192,7 +215,6 @@ fn builtin<'a>(
     }
     let choices: Vec<_> = BUILTINS.iter().filter(same_role).map(|each| (each.name, each)).collect();
     let builtin = name.choice(&choices)?;
-    placed.builtin = Some(builtin.name);
     placed.on_failure = section.get("on_failure");
     let on_failure = placed.on_failure.map_or(Some(OnFailure::Retry), on_failure);
     let keys: Vec<_> = builtin.settings.iter().map(|setting| setting.0).collect();
@@ -282,6 +304,10 @@ impl Spout for Broken {
     }
 
     fn fail(&mut self, _: u64, _: &Failure) {}
+
+    fn rewinds(&self) -> bool {
+        true
+    }
 }
 
 impl Bolt for Broken {

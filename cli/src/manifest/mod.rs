@@ -59,9 +59,7 @@ impl Manifest {
         let secrets =
             self.secrets.iter().map(|name| (secret_variable(name), name.clone())).collect();
         match &self.work {
-            Work::Topology(_, plan) => {
-                Description { secrets, singleton: self.common.singleton, ..squall::describe(plan) }
-            }
+            Work::Topology(_, plan) => Description { secrets, ..squall::describe(plan) },
             Work::Commands(job) => Description {
                 version: VERSION,
                 name: self.common.name.clone(),

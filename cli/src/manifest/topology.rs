@@ -18,6 +18,8 @@ pub const KEYS: &[&str] = &[
     "max_pending",
     "max_tuple_bytes",
     "restart_together",
+    "checkpoint_interval",
+    "discard_state",
     "config",
     "spouts",
     "bolts",
@@ -26,12 +28,11 @@ pub const KEYS: &[&str] = &[
 /// Gives the topology and its plan, if the graph is sound. `common` is absent if that
 /// part of the manifest is wrong.
 pub fn read(root: &Section, common: Option<&Common>) -> Option<(Topology, Arc<Plan>)> {
-    // Validating uses a topology up, so it is built twice.
     let (topology, components) = build(root, common);
-    match topology.validate() {
+    match topology.clone().validate() {
         Ok(program) => {
             component::check_dead_letters(&components, &program.plan);
-            Some((build(root, common).0, program.plan))
+            Some((topology, program.plan))
         }
         Err(problems) => {
             for problem in problems.0 {
@@ -62,8 +63,11 @@ fn build<'a>(
     common: Option<&Common>,
 ) -> (Topology, BTreeMap<&'a str, Placed<'a>>) {
     let mut topology = Topology::new(common.map_or("unnamed", |common| common.name.as_str()));
-    if let Some(Common { priority, resources, placement, .. }) = common {
+    if let Some(Common { priority, singleton, resources, placement, .. }) = common {
         topology.priority(*priority).resources(resources.cores(), resources.memory_bytes);
+        if *singleton {
+            topology.singleton();
+        }
         for (key, value) in &placement.labels {
             topology.node_label(key, value);
         }
@@ -89,14 +93,6 @@ fn build<'a>(
             }
         }
     }
-
-    // Counts held in memory are right only if their input starts again whenever they do.
-    let uses = |component: &Placed, name| component.builtin == Some(name);
-    let recountable = components.values().any(|component| uses(component, "count"))
-        && components.values().all(|each| each.role == Role::Bolt || uses(each, "file"));
-    if root.get("restart_together").and_then(Item::flag).unwrap_or(recountable) {
-        topology.restart_together();
-    }
     (topology, components)
 }
 
@@ -105,12 +101,12 @@ fn settings(root: &Section, topology: &mut Topology) {
     if let Some(workers) = root.get("workers").and_then(|item| item.integer(1..=MAX_TASKS)) {
         topology.workers(workers);
     }
-    let guarantees =
-        [("at-least-once", Guarantee::AtLeastOnce), ("at-most-once", Guarantee::AtMostOnce)];
-    let guarantee = root.get("guarantee").and_then(|item| match item.word()? {
-        "exactly-once" => item.refuse("this release has at-least-once and at-most-once only"),
-        _ => item.choice(&guarantees),
-    });
+    let guarantees = [
+        ("at-least-once", Guarantee::AtLeastOnce),
+        ("at-most-once", Guarantee::AtMostOnce),
+        ("exactly-once", Guarantee::ExactlyOnce),
+    ];
+    let guarantee = root.get("guarantee").and_then(|item| item.choice(&guarantees));
     topology.guarantee(guarantee.unwrap_or_default());
     let timeout = root.get("message_timeout").and_then(|item| match item.word()? {
         "never" => Some(None),
@@ -124,6 +120,15 @@ fn settings(root: &Section, topology: &mut Topology) {
     }
     if let Some(bytes) = root.get("max_tuple_bytes").and_then(|item| item.parse(parse_size)) {
         topology.max_tuple_bytes(bytes as usize);
+    }
+    if root.get("restart_together").and_then(Item::flag) == Some(true) {
+        topology.restart_together();
+    }
+    if let Some(interval) = root.get("checkpoint_interval").and_then(common::duration) {
+        topology.checkpoint_interval(interval);
+    }
+    for component in root.get("discard_state").and_then(Item::names).unwrap_or_default() {
+        topology.discard_state(component);
     }
     for item in root.get("config").and_then(Item::entries).unwrap_or_default() {
         topology.config(item.key, item.any());

@@ -1,7 +1,8 @@
-//! The lines of one part of a file. A line is known by its offset, so nothing is kept for it.
+//! The lines of a file, a part at a time. A line is known by its offset, so nothing is kept for it.
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 const BLOCK_BYTES: usize = 128 << 10;
@@ -27,22 +28,35 @@ pub struct Lines {
     offset: u64,
     /// Lines that start here or later are another part's.
     end: u64,
+    ran_out: bool,
     /// An offset, and how many lines end before it.
     counted: (u64, u64),
 }
 
 impl Lines {
-    /// Every line belongs to exactly one of `parts`: the one in whose bytes it starts.
-    pub fn open(file: File, part: u64, parts: u64, max_line_bytes: usize) -> io::Result<Self> {
-        let length = u128::from(file.metadata()?.len());
-        let edge = |part| (length * u128::from(part) / u128::from(parts)) as u64;
-        let end = if part + 1 == parts { u64::MAX } else { edge(part + 1) };
-        let (block, counted) = (String::new(), (0, 0));
-        let mut lines = Self { file, max_line_bytes, block, cursor: 0, offset: 0, end, counted };
-        if edge(part) > 0 {
-            lines.offset = lines.line_after(edge(part) - 1)?;
+    /// It has no lines until it is [turned](Self::turn_to) to a part.
+    pub fn new(file: File, max_line_bytes: usize) -> Self {
+        let (block, cursor, offset, end, ran_out, counted) = Default::default();
+        Self { file, max_line_bytes, block, cursor, offset, end, ran_out, counted }
+    }
+
+    /// Goes on with the lines that start in those bytes, which lie after the last part's.
+    pub fn turn_to(&mut self, part: Range<u64>) -> io::Result<()> {
+        if self.offset < part.start {
+            (self.offset, self.cursor) = (self.line_after(part.start - 1)?, self.block.len());
         }
-        Ok(lines)
+        self.end = part.end;
+        Ok(())
+    }
+
+    /// Where the next line starts.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Whether it has come to the end of the file, and not only of a part.
+    pub fn ran_out(&self) -> bool {
+        self.ran_out
     }
 
     /// The next line and its offset.
@@ -57,7 +71,7 @@ impl Lines {
                 return Ok(Some((offset, unreadable)));
             }
             if self.block.is_empty() {
-                self.end = offset;
+                (self.end, self.ran_out) = (offset, true);
                 return Ok(None);
             }
         }
@@ -164,7 +178,7 @@ fn first_line_length(bytes: &[u8]) -> usize {
 
 /// A line less its ending, and less the mark that may open a file.
 #[inline]
-fn content(line: &[u8], offset: u64) -> std::ops::Range<usize> {
+fn content(line: &[u8], offset: u64) -> Range<usize> {
     let start = if offset == 0 && line.starts_with(BOM.as_bytes()) { BOM.len() } else { 0 };
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     start..line.strip_suffix(b"\r").unwrap_or(line).len()
@@ -184,7 +198,9 @@ mod tests {
         file.write_all(contents).unwrap();
         let mut seen = Vec::new();
         for part in 0..parts {
-            let mut lines = Lines::open(file.try_clone().unwrap(), part, parts, MAX).unwrap();
+            let edge = |part| contents.len() as u64 * part / parts;
+            let mut lines = Lines::new(file.try_clone().unwrap(), MAX);
+            lines.turn_to(edge(part)..edge(part + 1)).unwrap();
             while let Some((offset, line)) = lines.next().unwrap() {
                 if let Line::Text(text) = line {
                     seen.push(text.to_owned());

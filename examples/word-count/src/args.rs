@@ -5,7 +5,7 @@ use std::str::FromStr;
 use squall::Guarantee;
 
 const USAGE: &str = "usage: word-count FILE [--workers N] [--top N] [--splitters N] [--counters N] \
-                     [--guarantee at-least-once|at-most-once]";
+                     [--guarantee exactly-once|at-least-once|at-most-once]";
 
 pub struct Args {
     pub file: String,
@@ -18,7 +18,7 @@ pub struct Args {
 
 pub fn parse() -> Args {
     let (mut file, mut workers, mut top) = (None, 1u32, 10);
-    let (mut splitters, mut counters, mut guarantee) = (None, None, Guarantee::AtLeastOnce);
+    let (mut splitters, mut counters, mut guarantee) = (None, None, Guarantee::ExactlyOnce);
     let mut args = std::env::args().skip(1);
     while let Some(arg) = args.next() {
         match &*arg {
@@ -27,9 +27,10 @@ pub fn parse() -> Args {
             "--splitters" => splitters = Some(number(&arg, args.next())),
             "--counters" => counters = Some(number(&arg, args.next())),
             "--guarantee" => match args.next().as_deref() {
+                Some("exactly-once") => guarantee = Guarantee::ExactlyOnce,
                 Some("at-least-once") => guarantee = Guarantee::AtLeastOnce,
                 Some("at-most-once") => guarantee = Guarantee::AtMostOnce,
-                _ => refuse("--guarantee is at-least-once or at-most-once"),
+                _ => refuse("--guarantee is exactly-once, at-least-once or at-most-once"),
             },
             _ if file.is_none() && !arg.starts_with("--") => file = Some(arg),
             _ => refuse(&format!("unexpected argument {arg:?}")),

@@ -30,18 +30,22 @@ impl Bolt for Split {
 }
 
 #[derive(Default)]
-struct Count(squall::HashMap<String, u64>);
+struct Count(State<u64>);
 
 impl Bolt for Count {
-    type Input<'a> = Word<'a>;
+    type Input<'a> = Row<'a>;
 
-    fn execute(&mut self, input: Word, _: &mut Output) -> Result<()> {
-        *self.0.entry_ref(input.word).or_default() += 1;
+    fn state(&mut self, states: &mut States) {
+        states.add("counts", &mut self.0);
+    }
+
+    fn execute(&mut self, _: Row, out: &mut Output) -> Result<()> {
+        *self.0.entry(out.key()) += 1;
         Ok(())
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
-        self.0.drain().for_each(|(word, count)| out.emit(Total { word, count }));
+        self.0.iter().for_each(|(word, count)| out.emit((&word.values()[0], count)));
         Ok(())
     }
 }
@@ -49,8 +53,7 @@ impl Bolt for Count {
 fn main() -> ExitCode {
     let args::Args { file, workers, top, splitters, counters, guarantee } = args::parse();
     let mut job = Topology::new("word-count");
-    // The counts are in memory, so if a worker dies, all start again from the first line.
-    job.workers(workers).guarantee(guarantee).restart_together();
+    job.workers(workers).guarantee(guarantee);
     job.spout("lines", move || FileSpout::new(&file)).parallelism(workers);
     job.bolt("split", || Split).emits::<Word>().parallelism(splitters).shuffle("lines");
     let mut count = job.bolt("count", Count::default);

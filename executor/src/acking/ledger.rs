@@ -61,13 +61,29 @@ impl Ledger {
         self.pending
     }
 
+    /// How many messages there have been, which is the number of the next.
+    pub fn opened(&self) -> u64 {
+        self.first_number + self.ring.len() as u64
+    }
+
+    /// No message with a lower number is pending.
+    pub fn oldest(&self) -> u64 {
+        let straggler = self.stragglers.first_key_value().map(|(&number, _)| number);
+        straggler.map_or(self.first_number, |number| number.min(self.first_number))
+    }
+
+    pub fn pending_ids(&self) -> impl Iterator<Item = u64> {
+        let stragglers = self.stragglers.values().map(|straggler| &straggler.slot);
+        stragglers.chain(&self.ring).filter(|slot| slot.xor != 0).map(|slot| slot.id)
+    }
+
     /// Takes the next messages, each with the XOR of its first edges. One that went to no task is
     /// complete at once.
     pub fn open(&mut self, ids: &[u64], credits: &[Credit], now: Instant, acked: &mut Vec<u64>) {
         if ids.is_empty() {
             return;
         }
-        let number = self.first_number + self.ring.len() as u64;
+        let number = self.opened();
         debug_assert_eq!(credits[0].root, self.first.plus(self.ring.len() as u64));
         let slots = ids.iter().zip(credits).map(|(&id, credit)| Slot { xor: credit.xor, id });
         self.ring.extend(slots.clone());

@@ -11,18 +11,18 @@ use tokio::sync::{mpsc, watch};
 
 use super::{Link, session};
 use crate::acking::Notice;
-use crate::control::{Directive, Peer};
-use crate::switchboard::Switchboard;
+use crate::control::{Directive, Peer, Setback};
+use crate::switchboard::{Halt, Switchboard};
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_REDIAL_PAUSE: Duration = Duration::from_millis(500);
 
-/// One link's connections. The worker with the higher slot dials.
+/// One link's connections. The worker with the higher number dials.
 pub struct Mesh {
     pub endpoint: Endpoint,
     pub job: JobId,
     pub own: Peer,
-    pub own_slot: u32,
+    pub own_number: u32,
     pub link: Arc<Link>,
     pub board: Arc<Switchboard>,
     pub peer: watch::Receiver<Peer>,
@@ -39,7 +39,7 @@ impl Mesh {
                 Some(connection) => connection,
                 None => tokio::select! {
                     connection = dial(&self.endpoint, self.job, &self.own, &peer),
-                        if self.own_slot > self.link.slot => connection,
+                        if self.own_number > self.link.worker => connection,
                     Some(connection) = self.accepted.recv() => connection,
                     _ = self.peer.changed() => continue,
                 },
@@ -56,7 +56,13 @@ impl Mesh {
             };
             connection.close("the link is being made again");
             self.link.reset();
-            let cause = format!("lost touch with worker {}: {why}", self.link.slot).into();
+            let cause = format!("lost touch with worker {}: {why}", self.link.worker);
+            if self.board.plan.is_checkpointed() {
+                // A barrier on a new connection would pass for the tuples that were lost.
+                self.board.halt(Halt::RollBack(Setback { cause, culprit: None }));
+                return std::future::pending().await;
+            }
+            let cause = cause.into();
             self.board.tell_all_spouts(self.board.plan.tasks().start, &Notice::Lost { cause });
         }
     }

@@ -24,8 +24,8 @@ use crate::acking::Verdicts;
 use crate::channel::{Gate, Spares};
 
 pub struct Link {
-    /// The peer's slot.
-    pub slot: u32,
+    /// The peer's number.
+    pub worker: u32,
     /// For the batches that come in.
     pub spares: Spares,
     /// Tuples and markers, which credits bound.
@@ -34,8 +34,8 @@ pub struct Link {
     urgent: Lane<Vec<u8>>,
     urgent_waiting: AtomicBool,
     gates: Mutex<HashMap<ChannelId, Arc<Gate>>>,
-    /// To be repeated on the next connection.
-    last_markers: Mutex<BTreeMap<ChannelId, Marker>>,
+    /// The last of each kind, to be repeated on the next connection.
+    last_markers: Mutex<BTreeMap<(ChannelId, u8), Marker>>,
 }
 
 #[derive(Default)]
@@ -45,10 +45,10 @@ struct Lane<Queue> {
 }
 
 impl Link {
-    pub fn new(slot: u32, spare_bytes: usize) -> Self {
+    pub fn new(worker: u32, spare_bytes: usize) -> Self {
         let (bulk, urgent, urgent_waiting, gates, last_markers) = Default::default();
         Self {
-            slot,
+            worker,
             spares: Spares::new(spare_bytes),
             bulk,
             urgent,
@@ -70,7 +70,7 @@ impl Link {
     }
 
     pub fn send_marker(&self, channel: ChannelId, marker: Marker) {
-        self.last_markers.lock().insert(channel, marker);
+        self.last_markers.lock().insert((channel, marker.rank()), marker);
         self.send_bulk(marker_frame(channel, marker));
     }
 
@@ -102,7 +102,8 @@ impl Link {
     /// Forgets what was on its way over a connection that has ended.
     fn reset(&self) {
         let markers = self.last_markers.lock();
-        let frames = markers.iter().map(|(&channel, &marker)| marker_frame(channel, marker).into());
+        let frames =
+            markers.iter().map(|(&(channel, _), &marker)| marker_frame(channel, marker).into());
         *self.bulk.queue.lock() = frames.collect();
         self.urgent.queue.lock().clear();
         self.gates.lock().values().for_each(|gate| gate.release(usize::MAX));

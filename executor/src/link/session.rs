@@ -14,7 +14,7 @@ use crate::acking::Verdicts;
 use crate::channel::Receipt;
 use crate::inbox::{Content, Envelope};
 use crate::switchboard::Switchboard;
-use crate::task::{Activity, Station};
+use crate::task::Station;
 
 /// Room in a frame for a batch's other tuples, and for the lineage of one with many anchors.
 const FRAME_SLACK_BYTES: usize = 256 << 20;
@@ -89,8 +89,8 @@ fn receive(header: Header, payload: &[u8], link: &Arc<Link>, board: &Switchboard
         }
     };
     let (station, _) = receiver(channel, board)?;
-    if station.activity() != Activity::Ended {
-        station.inbox.put(|mail| mail.envelopes.push_back(Envelope { channel, content }));
+    if !station.activity().is_over() {
+        station.inbox.put(|mail| Envelope { channel, content }.join(&mut mail.envelopes));
     }
     Ok(())
 }

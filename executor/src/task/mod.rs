@@ -2,6 +2,7 @@
 
 mod bolt;
 mod guard;
+mod pace;
 mod spout;
 mod station;
 
@@ -9,13 +10,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use squall_state::{Changes, Part};
 use squall_topology::Result;
 use squall_topology::engine::{Emitter, Factory, Fault, Settled, Severity};
 pub use station::{Activity, Station};
 
+use crate::control::{Mode, Setback};
 use crate::errors::Occurrence;
 use crate::inbox::Sleep;
-use crate::switchboard::{Halt, Switchboard};
+use crate::switchboard::{Halt, Snapshot, Switchboard};
 use guard::guard;
 
 /// How a turn ended.
@@ -63,7 +66,8 @@ impl Task {
         post.board.dispatch();
         post.station.turns.fetch_add(1, Relaxed);
         if turn == Turn::Ended {
-            post.station.set_activity(Activity::Ended);
+            let closed = post.board.orders().mode == Mode::Closing;
+            post.station.set_activity(if closed { Activity::Closed } else { Activity::Ended });
             post.board.changed.notify_one();
         } else if post.started {
             post.station.set_activity(Activity::Sleeping);
@@ -100,7 +104,7 @@ impl Post {
             return None;
         }
         let opened = guard(|| open(&self.station)).map_err(|mut mishap| {
-            if !self.started && self.board.first_launch {
+            if !self.started && self.board.resume.untried {
                 mishap.fault.severity = Severity::FailsJob;
             }
             self.record(&mishap.fault);
@@ -116,10 +120,26 @@ impl Post {
     /// Drops a component that can no longer be trusted, so that a fresh one takes its place.
     fn discard<C>(&self, component: C, cause: &str) {
         self.attempt(|| drop(component));
-        if self.board.plan.settings.restart_together {
+        if self.board.plan.settings.restart_together && !self.board.plan.is_checkpointed() {
             let name = &self.station.context.component().name;
             self.board.halt(Halt::Restart(format!("`{name}` has to restart: {cause}")));
         }
+    }
+
+    /// In a job without checkpoints there is nothing to go back to.
+    fn roll_back(&self, cause: &str) {
+        if self.board.plan.is_checkpointed() {
+            let cause = format!("{}: {cause}", self.station.context.component().name);
+            self.board.halt(Halt::RollBack(Setback { cause, culprit: None }));
+        }
+    }
+
+    /// Hands in the task's share of a checkpoint.
+    fn submit(&self, number: u64, mut part: Part, changes: Changes) {
+        part.component.clone_from(&self.station.context.component().name);
+        let task = self.station.context.task();
+        self.board.snapshots.lock().push(Snapshot { task, number, part, changes });
+        self.board.changed.notify_one();
     }
 
     /// For user code whose panic calls for nothing more than a record.

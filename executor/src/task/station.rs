@@ -1,9 +1,10 @@
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 use squall_protocol::job::ComponentStats;
+use squall_state::{Chain, Checkpoint, Positions, Store};
 use squall_topology::engine::Watch;
 use squall_topology::plan::Plan;
 use squall_topology::{TaskContext, TaskId};
@@ -18,6 +19,14 @@ pub enum Activity {
     /// Waiting for a receiver to make room.
     Blocked,
     Ended,
+    /// Stopped, to go on in another process.
+    Closed,
+}
+
+impl Activity {
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Ended | Self::Closed)
+    }
 }
 
 /// The part of a task that other threads see.
@@ -30,16 +39,41 @@ pub struct Station {
     pub turns: AtomicU64,
     /// A change that the task has yet to make.
     pub watch: Mutex<Option<Watch>>,
+    /// Its stored state.
+    pub chain: Mutex<Chain>,
+    /// These three are a spout's: see [`WorkerReport`](crate::control::WorkerReport).
+    pub positions: Mutex<Positions>,
+    pub exhausted: AtomicBool,
+    pub wants_checkpoint: AtomicBool,
     activity: Mutex<Activity>,
 }
 
 impl Station {
-    pub fn new(plan: &Arc<Plan>, task: TaskId) -> Self {
+    pub fn new(plan: &Arc<Plan>, task: TaskId, from: &Checkpoint, store: &Arc<dyn Store>) -> Self {
         let inbox = Arc::new(Inbox::default());
         let context = TaskContext::new(Arc::clone(plan), task, Arc::clone(&inbox).into());
         let (emitted, acked, failed, turns, watch) = Default::default();
         let activity = Mutex::new(Activity::Starting);
-        Self { context, inbox, emitted, acked, failed, turns, watch, activity }
+        let (positions, exhausted, wants_checkpoint) = Default::default();
+        let saved = from.components.get(&context.component().name);
+        let stored = saved.into_iter().flat_map(|saved| saved.positions.clone());
+        context.note_positions(stored.map(|(key, position)| (key, Some(position))).collect());
+        let segments = saved.map_or(&[][..], |saved| &saved.segments);
+        let chain = Mutex::new(Chain::new(Arc::clone(store), plan.key_groups(task), segments));
+        Self {
+            context,
+            inbox,
+            emitted,
+            acked,
+            failed,
+            turns,
+            watch,
+            chain,
+            positions,
+            exhausted,
+            wants_checkpoint,
+            activity,
+        }
     }
 
     pub fn activity(&self) -> Activity {

@@ -6,6 +6,7 @@
 #[cfg(test)]
 mod acking_properties;
 mod bolt_test;
+mod commits;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,9 +17,11 @@ pub use bolt_test::BoltTest;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 pub use squall_protocol::job::{ComponentStats, ErrorReport};
+use squall_state::{MemoryStore, Store};
 use squall_topology::engine::{Program, Watch};
 use squall_topology::{DEFAULT_STREAM, Topology, Value};
 
+use self::commits::Commits;
 use crate::control::Mode;
 use crate::inbox::Sleep;
 use crate::switchboard::{Halt, Place, Switchboard};
@@ -33,6 +36,9 @@ const OUTSIDE_SLICE: Duration = Duration::from_millis(1);
 /// A topology running in this thread. Nothing happens except inside the methods that run it, and
 /// those fail if the job does.
 pub struct TestRun {
+    program: Program,
+    store: Arc<dyn Store>,
+    commits: Commits,
     board: Arc<Switchboard>,
     tasks: Vec<Runner>,
     now: Instant,
@@ -54,27 +60,35 @@ impl TestRun {
 
     /// The seed decides the order in which tasks take turns and channels deliver.
     pub fn with_seed(topology: Topology, seed: u64) -> Result<Self> {
-        let Program { plan, factories } = topology.validate()?;
-        let places = plan.tasks().map(|task| Place::Here(Arc::new(Station::new(&plan, task))));
-        // With one thread, a sender could never be given room, so its credit has no limit.
-        let board =
-            Switchboard::new(Arc::clone(&plan), places.collect(), Vec::new(), usize::MAX, true);
-        let (board, now) = (Arc::new(board), Instant::now());
-        board.set_mode(Mode::Active);
-        let runner = |station: &Arc<Station>| {
-            *station.watch.lock() = Some(Watch::Everything);
-            let factory = factories[plan.component_index(station.context.task())].clone();
-            let task = Task::new(&board, station, factory, now);
-            Runner { task, station: Arc::clone(station), last: Turn::Busy }
-        };
-        let tasks = board.stations().map(runner).collect();
-        Ok(Self {
-            board,
-            tasks,
-            now,
-            random: SmallRng::seed_from_u64(seed),
-            emitted: BTreeMap::new(),
-        })
+        let (program, now) = (topology.validate()?, Instant::now());
+        let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
+        let mut commits = Commits::default();
+        let (board, tasks) = start(&program, &store, &mut commits, now);
+        let (random, emitted) = (SmallRng::seed_from_u64(seed), BTreeMap::new());
+        Ok(Self { program, store, commits, board, tasks, now, random, emitted })
+    }
+
+    /// Drops every task, as if its worker had died, and starts again from the last checkpoint.
+    /// What [`Self::emitted`] has seen stays.
+    pub fn crash(&mut self) {
+        self.commits.interrupt(&self.board);
+        self.tasks.clear();
+        (self.board, self.tasks) = start(&self.program, &self.store, &mut self.commits, self.now);
+    }
+
+    /// Takes a checkpoint, and then goes on with another topology, as an update or a rebalance does.
+    pub fn update(&mut self, topology: Topology) -> Result<()> {
+        self.checkpoint()?;
+        self.program = topology.validate()?;
+        self.crash();
+        Ok(())
+    }
+
+    /// Runs until a checkpoint that begins now has committed. A job with state also takes them by
+    /// itself, on the fake clock.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        let number = self.commits.request();
+        self.run_until(|run| run.commits.number() >= number)
     }
 
     /// Runs until every task waits, with the clock standing still.
@@ -103,12 +117,12 @@ impl TestRun {
 
     /// Stops the spouts and finishes, as `squall kill` does.
     pub fn drain(&mut self) -> Result<()> {
-        self.board.set_mode(Mode::Draining);
+        self.commits.set_goal(Mode::Draining);
         self.finish()
     }
 
     pub fn set_active(&mut self, active: bool) {
-        self.board.set_mode(if active { Mode::Active } else { Mode::Inactive });
+        self.commits.set_goal(if active { Mode::Active } else { Mode::Inactive });
     }
 
     /// The time on the fake clock.
@@ -140,6 +154,7 @@ impl TestRun {
     fn run(&mut self, end: Option<Instant>, mut done: impl FnMut(&Self) -> bool) -> Result<bool> {
         let mut waited = Duration::ZERO;
         for _ in 0..MAX_TURNS {
+            let checkpoint_at = self.commits.decide(&self.board, self.now)?;
             if done(self) {
                 return Ok(true);
             }
@@ -147,7 +162,7 @@ impl TestRun {
                 continue;
             }
             let sleeps = self.tasks.iter().filter_map(Runner::sleep);
-            let due = sleeps.clone().filter_map(|sleep| sleep.until).min();
+            let due = sleeps.clone().filter_map(|sleep| sleep.until).chain(checkpoint_at).min();
             if end.is_none() && sleeps.clone().any(|sleep| sleep.on_outside_work) {
                 ensure!(waited < OUTSIDE_PATIENCE, "outside work took over {OUTSIDE_PATIENCE:?}");
                 std::thread::sleep(OUTSIDE_SLICE);
@@ -179,9 +194,36 @@ impl TestRun {
         }
         match self.board.halted() {
             Some(Halt::FailJob(why) | Halt::Restart(why)) => bail!(why),
+            Some(Halt::RollBack(setback)) => {
+                self.commits.setbacks.note(setback);
+                self.crash();
+                Ok(true)
+            }
             None => Ok(true),
         }
     }
+}
+
+fn start(
+    Program { plan, factories }: &Program,
+    store: &Arc<dyn Store>,
+    commits: &mut Commits,
+    now: Instant,
+) -> (Arc<Switchboard>, Vec<Runner>) {
+    let resume = commits.resume();
+    let station = |task| Place::Here(Arc::new(Station::new(plan, task, &resume.checkpoint, store)));
+    let places = plan.tasks().map(station).collect();
+    // With one thread, a sender could never be given room, so its credit has no limit.
+    let board =
+        Arc::new(Switchboard::new(Arc::clone(plan), places, Vec::new(), usize::MAX, resume));
+    let runner = |station: &Arc<Station>| {
+        *station.watch.lock() = Some(Watch::Everything);
+        let factory = factories[plan.component_index(station.context.task())].clone();
+        let task = Task::new(&board, station, factory, now);
+        Runner { task, station: Arc::clone(station), last: Turn::Busy }
+    };
+    let tasks = board.stations().map(runner).collect();
+    (board, tasks)
 }
 
 impl Runner {

@@ -54,7 +54,7 @@ async fn greet(connection: Connection, grant: GrantId) -> Option<Visitor> {
     let caller = match receiver.expect().await.ok()? {
         Directive::Hello { attempt } => Caller::Master { attempt },
         Directive::Link { from, to } => Caller::Worker { grant, from, to },
-        Directive::Assign(_) | Directive::Tap(_) => return None,
+        Directive::Resume(_) | Directive::Assign(_) | Directive::Tap(_) => return None,
     };
     Some(Visitor { connection, caller, sender, receiver })
 }

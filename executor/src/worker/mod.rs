@@ -1,5 +1,6 @@
 //! The worker process: it takes its master's directives, links up with its peers and reports.
 
+mod checkpointer;
 mod door;
 mod threads;
 
@@ -8,17 +9,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use checkpointer::Checkpointer;
 use door::{Caller, Visitor};
 use futures::FutureExt;
+use squall_client::Client;
+use squall_protocol::Epoch;
 use squall_protocol::container::Context;
+use squall_state::{ManagerStore, Store};
 use squall_topology::engine::{Program, Sample, Watch};
 use squall_transport::{Admit, Connection, Endpoint, Profile, Receiver, Sender};
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::channel::credit_bytes;
-use crate::control::{Assignment, Directive, Notice, Peer, WorkerReport};
+use crate::control::{Assignment, Directive, Notice, Peer, Resume, WorkerReport, worker_of};
 use crate::link::{Link, Mesh};
 use crate::switchboard::{Halt, Place, Switchboard};
 use crate::task::Station;
@@ -34,20 +40,25 @@ const MASTER_PATIENCE: Duration = Duration::from_secs(2);
 /// Runs until the container is stopped, or returns why the worker has to start afresh.
 pub fn run_worker(context: Context, program: Program) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
+    let outcome = runtime.block_on(async {
         let socket = squall_client::container::inherited_socket()?;
         let endpoint =
             Endpoint::listen(socket, &context.credentials, Profile::Bulk, Admit::Certified)?;
         let (attempt, now) = (context.launch.epoch.attempt, Instant::now());
-        let (master, running, tapped, reported, children) = Default::default();
+        let client = Client::with_credentials(&context.credentials, context.managers.clone())?;
+        let (master, resume, running, checkpointer, tapped, reported, children) =
+            Default::default();
         let (next_report, next_round) = (now, Some(now));
         Worker {
             context,
             program,
             endpoint,
             attempt,
+            client,
             master,
+            resume,
             running,
+            checkpointer,
             tapped,
             reported,
             next_report,
@@ -56,7 +67,10 @@ pub fn run_worker(context: Context, program: Program) -> Result<()> {
         }
         .run()
         .await
-    })
+    });
+    // An upload that is being retried must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
 }
 
 struct Worker {
@@ -66,7 +80,11 @@ struct Worker {
     /// The newest master's.
     attempt: u32,
     master: Option<(Sender, Receiver)>,
+    /// Connects only if there is state to store or fetch.
+    client: Client,
+    resume: Resume,
     running: Option<Running>,
+    checkpointer: Checkpointer,
     tapped: Vec<String>,
     reported: Option<WorkerReport>,
     next_report: Instant,
@@ -78,8 +96,8 @@ struct Worker {
 /// What there is once tasks have been assigned.
 struct Running {
     board: Arc<Switchboard>,
-    slots: Vec<u32>,
-    /// By slot.
+    launches: Vec<Epoch>,
+    /// By number.
     peers: BTreeMap<u32, (watch::Sender<Peer>, mpsc::Sender<Connection>)>,
     watchdog: Watchdog,
 }
@@ -98,6 +116,7 @@ impl Worker {
                     Err(_) => self.drop_master(),
                 },
                 Some(()) = async { board?.changed.notified().map(Some).await } => self.report().await?,
+                Some(()) = self.checkpointer.stored() => self.report().await?,
                 () = sleep_until(wake) => self.keep_time().await?,
                 Some(ended) = self.children.join_next() => bail!("a link stopped: {ended:?}"),
             }
@@ -132,6 +151,7 @@ impl Worker {
 
     fn obey(&mut self, directive: Directive) -> Result<()> {
         match directive {
+            Directive::Resume(resume) => self.resume = resume,
             Directive::Assign(assignment) => self.assign(&assignment)?,
             Directive::Tap(components) => {
                 self.tap(components);
@@ -148,62 +168,65 @@ impl Worker {
             None => self.start(assignment)?,
         };
         let running = self.running.insert(running);
-        ensure!(running.slots == assignment.slots, "its tasks have moved");
-        for (&slot, (known, _)) in &running.peers {
-            let peer = assignment.peers.get(slot as usize).context("a peer has gone")?;
+        ensure!(running.launches.len() == assignment.peers.len(), "its tasks have moved");
+        running.launches = assignment.peers.iter().map(|peer| peer.epoch).collect();
+        for (&number, (known, _)) in &running.peers {
+            let peer = &assignment.peers[number as usize];
             known.send_if_modified(|known| std::mem::replace(known, peer.clone()) != *peer);
         }
-        running.board.set_mode(assignment.mode);
+        self.client.set_managers(assignment.managers.clone());
+        running.board.set_orders(assignment.orders);
+        running.board.changed.notify_one();
         Ok(())
     }
 
-    fn start(&mut self, assignment: &Assignment) -> Result<Running> {
-        let Assignment { peers, slots, .. } = assignment;
-        let (plan, own_slot) = (&self.program.plan, self.context.slot);
-        let complete = slots.len() == plan.tasks().len()
-            && slots.iter().chain([&own_slot]).all(|&slot| (slot as usize) < peers.len());
+    fn start(&mut self, Assignment { peers, orders, .. }: &Assignment) -> Result<Running> {
+        let plan = &self.program.plan;
         ensure!(
-            complete,
+            peers.len() == plan.settings.workers as usize,
             "the topology differs from its master's: build it the same way in every run"
         );
+        let own_number = peers.iter().position(|peer| peer.epoch == self.context.launch.epoch);
+        let own_number = own_number.context("it is not among the job's workers")? as u32;
 
         // The same in every worker, so that a sender's credit is what its receiver has room for.
-        let slot_of = |task: u32| slots[task as usize - 1] as usize;
+        let host = |task: u32| worker_of(task, peers.len());
         let mut channels = vec![0; peers.len()];
         for channel in plan.channels() {
-            channels[slot_of(channel.to)] += 1;
-            channels[slot_of(channel.from)] +=
-                usize::from(slot_of(channel.from) != slot_of(channel.to));
+            channels[host(channel.to)] += 1;
+            channels[host(channel.from)] += usize::from(host(channel.from) != host(channel.to));
         }
         let busiest = channels.into_iter().max().unwrap_or_default();
         let credit = credit_bytes(self.context.resources.memory_bytes, busiest);
 
-        let others = (0..peers.len() as u32).filter(|&slot| slot != own_slot);
+        let others = (0..peers.len() as u32).filter(|&number| number != own_number);
         let links: BTreeMap<_, _> =
-            others.map(|slot| (slot, Arc::new(Link::new(slot, 2 * credit)))).collect();
-        let places = plan.tasks().zip(slots).map(|(task, slot)| match links.get(slot) {
+            others.map(|number| (number, Arc::new(Link::new(number, 2 * credit)))).collect();
+        let (client, tenant) = (self.client.clone(), self.context.tenant.clone());
+        let store: Arc<dyn Store> =
+            Arc::new(ManagerStore { client, tenant, runtime: Handle::current() });
+        let resume = std::mem::take(&mut self.resume);
+        let places = plan.tasks().map(|task| match links.get(&(host(task) as u32)) {
             Some(link) => Place::Across(Arc::clone(link)),
-            None => Place::Here(Arc::new(Station::new(plan, task))),
+            None => Place::Here(Arc::new(Station::new(plan, task, &resume.checkpoint, &store))),
         });
-        let first_launch = self.context.launch.restarts == 0;
-        let all_links = links.values().cloned().collect();
-        let board =
-            Switchboard::new(Arc::clone(plan), places.collect(), all_links, credit, first_launch);
-        let board = Arc::new(board);
-        board.set_mode(assignment.mode);
+        let (places, all_links) = (places.collect(), links.values().cloned().collect());
+        let board = Arc::new(Switchboard::new(Arc::clone(plan), places, all_links, credit, resume));
+        board.set_orders(*orders);
 
         let mut handles = BTreeMap::new();
-        for (slot, link) in links {
-            let (peer_handle, peer) = watch::channel(peers[slot as usize].clone());
+        for (number, link) in links {
+            let (peer_handle, peer) = watch::channel(peers[number as usize].clone());
             let (accept, accepted) = mpsc::channel(2);
             let (endpoint, job) = (self.endpoint.clone(), self.context.job);
-            let (own, board) = (peers[own_slot as usize].clone(), Arc::clone(&board));
+            let (own, board) = (peers[own_number as usize].clone(), Arc::clone(&board));
             self.children
-                .spawn(Mesh { endpoint, job, own, own_slot, link, board, peer, accepted }.run());
-            handles.insert(slot, (peer_handle, accept));
+                .spawn(Mesh { endpoint, job, own, own_number, link, board, peer, accepted }.run());
+            handles.insert(number, (peer_handle, accept));
         }
         threads::spawn(&board, &self.program)?;
-        Ok(Running { board, slots: slots.clone(), peers: handles, watchdog: Watchdog::default() })
+        let launches = peers.iter().map(|peer| peer.epoch).collect();
+        Ok(Running { board, launches, peers: handles, watchdog: Watchdog::default() })
     }
 
     /// Asks the tasks of these components for one more sample, and the others for none.
@@ -237,7 +260,13 @@ impl Worker {
             bail!(why);
         }
         let mut notices = board.as_deref().map(samples).unwrap_or_default();
-        let report = board.map(|board| board.report()).unwrap_or_default();
+        let report = self.running.as_ref().map(|Running { board, launches, .. }| {
+            self.checkpointer.collect(board);
+            // Read before the phase, so that a part never outruns the setback that spoils it.
+            let prepared = self.checkpointer.prepared(board);
+            WorkerReport { peers: launches.clone(), prepared, ..board.report() }
+        });
+        let report = report.unwrap_or_default();
         let changed = self.reported.as_ref() != Some(&report);
         notices.extend(changed.then(|| Notice::Report(report.clone())));
         self.reported = Some(report);

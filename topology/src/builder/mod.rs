@@ -9,13 +9,14 @@ pub use validate::{Problem, Problems};
 
 use crate::engine::{Factory, Program};
 use crate::plan::Settings;
-use crate::{Bolt, DEFAULT_STREAM, FromRow, Grouping, Guarantee, Spout, Streams};
+use crate::{Bolt, DEFAULT_STREAM, EventTime, FromRow, Grouping, Guarantee, Spout, Streams};
 
 /// A graph of spouts and bolts, with no cycles.
 ///
 /// Each component is given as a function that makes it, which is called once for every task, and
 /// again when a task restarts. It should be cheap: open files and connections in `open` or
 /// `prepare`.
+#[derive(Clone)]
 pub struct Topology {
     name: String,
     settings: Settings,
@@ -23,6 +24,7 @@ pub struct Topology {
     drafts: Vec<Draft>,
 }
 
+#[derive(Clone)]
 struct Draft {
     name: String,
     factory: Factory,
@@ -32,6 +34,7 @@ struct Draft {
     streams: Streams,
     inputs: Vec<(Source, Grouping)>,
     tick: Option<Duration>,
+    event_time: Option<EventTime>,
 }
 
 /// A component's default stream, as `"name"`, or another of its streams, as `("name", "stream")`.
@@ -132,10 +135,38 @@ impl Topology {
     }
 
     /// When one worker dies or a task restarts, starts the whole job afresh. This keeps results
-    /// exact where bolts hold them in memory and spouts can read their input again.
+    /// exact where bolts hold them outside managed state and spouts can read their input again.
     pub fn restart_together(&mut self) -> &mut Self {
         self.settings.restart_together = true;
         self
+    }
+
+    /// Never runs two copies of a worker, even across a partition. Its workers stop whenever their
+    /// node cannot reach a majority of the managers.
+    pub fn singleton(&mut self) -> &mut Self {
+        self.settings.singleton = true;
+        self
+    }
+
+    /// How often a job with state takes a checkpoint while tuples flow. Default: 1 s.
+    pub fn checkpoint_interval(&mut self, interval: Duration) -> &mut Self {
+        self.settings.checkpoint_interval = interval;
+        self
+    }
+
+    /// Lets this build replace one in which that component, now gone, had state.
+    pub fn discard_state(&mut self, component: &str) -> &mut Self {
+        self.settings.discarded_state.insert(component.to_owned());
+        self
+    }
+
+    /// Overrides what `squall rebalance` has changed. A component that has gone is passed over.
+    #[doc(hidden)]
+    pub fn lay_out(&mut self, layout: &squall_protocol::job::Layout) {
+        self.settings.workers = layout.workers.unwrap_or(self.settings.workers);
+        for draft in &mut self.drafts {
+            draft.parallelism = *layout.parallelism.get(&draft.name).unwrap_or(&draft.parallelism);
+        }
     }
 
     /// Sets a value that every task can read with [`TaskContext::config`](crate::TaskContext).
@@ -156,9 +187,18 @@ impl Topology {
     }
 
     fn add(&mut self, name: &str, factory: Factory, reads: &'static [&'static str]) -> &mut Draft {
-        let (streams, inputs, tick) = Default::default();
+        let (streams, inputs, tick, event_time) = Default::default();
         let name = name.to_owned();
-        self.drafts.push_mut(Draft { name, factory, reads, parallelism: 1, streams, inputs, tick })
+        self.drafts.push_mut(Draft {
+            name,
+            factory,
+            reads,
+            parallelism: 1,
+            streams,
+            inputs,
+            tick,
+            event_time,
+        })
     }
 }
 
@@ -174,6 +214,12 @@ macro_rules! component_settings {
             /// The number of tasks. Default: 1.
             pub fn parallelism(&mut self, tasks: u32) -> &mut Self {
                 self.0.parallelism = tasks;
+                self
+            }
+
+            /// Has the watermark follow a field of its default stream.
+            pub fn event_time(&mut self, event_time: EventTime) -> &mut Self {
+                self.0.event_time = Some(event_time);
                 self
             }
 

@@ -10,7 +10,7 @@ use squall_protocol::Name;
 use super::{Draft, Source, Topology};
 use crate::engine::{Factory, Program};
 use crate::plan::{self, Component, Input, Plan, Settings, Stream};
-use crate::{Grouping, Streams};
+use crate::{DEFAULT_STREAM, Grouping, Guarantee, States, Streams};
 
 /// One thing wrong with a topology.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +58,8 @@ pub(super) fn validate(topology: Topology) -> Result<Program, Problems> {
 
     drafts.sort_by(|left, right| left.name.cmp(&right.name));
     check_components(&drafts, &mut problems);
-    let components = resolve(&drafts, &mut problems);
+    let mut components = resolve(&drafts, &mut problems);
+    check_state(&settings, &drafts, &mut components, &mut problems);
     check_settings(&settings, &drafts, &mut problems);
     check_readers(&drafts, &components, &mut problems);
     match name {
@@ -93,6 +94,7 @@ fn check_settings(settings: &Settings, drafts: &[Draft], problems: &mut Problems
         settings.resources.millicores > 0 && settings.resources.memory_bytes >= 16 << 20,
         &"a worker needs some CPU and at least 16MiB of memory",
     );
+    require(!settings.checkpoint_interval.is_zero(), &"the checkpoint interval must not be 0");
     require(settings.max_pending != Some(0), &"the cap on pending messages must be at least 1");
     require(settings.message_timeout != Some(Duration::ZERO), &"the message timeout must not be 0");
     require(
@@ -122,6 +124,34 @@ fn check_components(drafts: &[Draft], problems: &mut Problems) {
     }
 }
 
+fn check_state(
+    settings: &Settings,
+    drafts: &[Draft],
+    components: &mut [Component],
+    problems: &mut Problems,
+) {
+    for (draft, Component { states, .. }) in drafts.iter().zip(components) {
+        match &draft.factory {
+            Factory::Spout(make) => {
+                if settings.guarantee == Guarantee::ExactlyOnce && !make().rewinds() {
+                    let message = "exactly-once needs spouts that can rewind, and this one cannot: \
+                                   use at-least-once, or another spout";
+                    problems.of(draft, None, message);
+                }
+            }
+            Factory::Bolt(make) => make().state(&mut States(&mut |name, _| {
+                if states.iter().any(|earlier| earlier == name) {
+                    problems.of(draft, None, format!("it has two states named `{name}`"));
+                }
+                states.push(name.to_owned());
+            })),
+        }
+        if settings.discarded_state.contains(&draft.name) {
+            problems.of(draft, None, "to discard a component's state, give it another name");
+        }
+    }
+}
+
 /// Works downstream, since what a bolt emits may depend on what it reads.
 fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
     let indexes: BTreeMap<&str, usize> = drafts.iter().map(|draft| &*draft.name).zip(0..).collect();
@@ -131,7 +161,8 @@ fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
         let tasks = next_task..next_task.saturating_add(draft.parallelism);
         next_task = tasks.end;
         let (name, tick) = (draft.name.clone(), draft.tick);
-        components.push(Component { name, tasks, streams: Vec::new(), inputs: Vec::new(), tick });
+        let event_time = draft.event_time.clone();
+        components.push(Component { name, tasks, tick, event_time, ..Component::default() });
     }
 
     // A component whose streams are unknown is not blamed again on each of its readers.
@@ -176,7 +207,18 @@ fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
             let streams = declare(draft, inputs.iter().map(fields).collect(), problems);
             known[index] = streams.is_some();
             components[index].streams = streams.unwrap_or_default();
+            components[index].timed = draft.event_time.is_some()
+                || inputs.iter().any(|it| components[it.component].timed);
             components[index].inputs = inputs;
+            if let Some(time) = draft.event_time.as_ref().filter(|_| known[index]) {
+                let streams = components[index].streams.iter();
+                let default = streams.filter(|stream| stream.name == DEFAULT_STREAM);
+                let fields: Vec<_> = default.flat_map(|stream| &stream.fields).collect();
+                if !fields.contains(&&time.field) {
+                    let problem = unknown("field", &time.field, " for its event time", fields);
+                    problems.of(draft, None, problem);
+                }
+            }
         }
     }
     components

@@ -126,6 +126,10 @@ impl Emitter {
                 _ => streams.push(stream),
             }
         }
+        let time = plan.components[component].event_time.as_ref();
+        streams[0].outbox.time_column = time.and_then(|time| {
+            streams[0].fields.as_ref()?.iter().position(|field| *field == time.field)
+        });
         let (credits, faults, emitted, observed, watch) = Default::default();
         let max_tuple_bytes = plan.settings.max_tuple_bytes;
         Self { streams, credits, faults, now, emitted, observed, watch, max_tuple_bytes }
@@ -150,6 +154,14 @@ impl Emitter {
         self.routes()
             .flat_map(|route| &mut route.outlets)
             .for_each(|outlet| outlet.channel.mark(marker));
+    }
+
+    /// The latest event time among the tuples emitted since the last call. This sends them.
+    pub fn take_latest_time(&mut self) -> Option<i64> {
+        let outbox = &mut self.streams[0].outbox;
+        outbox.time_column?;
+        outbox.send(&mut self.credits);
+        outbox.latest.take()
     }
 
     /// Call after a panic in user code.

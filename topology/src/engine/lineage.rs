@@ -20,6 +20,9 @@ use crate::{Row, TaskId};
 pub struct Root(u64);
 
 impl Root {
+    /// Of tuples that came out of managed state. No spout can replay them, so if one fails, the job
+    /// goes back to its last checkpoint.
+    pub const STATE: Self = Self(0);
     const SEQUENCE_BITS: u32 = 48;
     const SEQUENCE_MASK: u64 = (1 << Self::SEQUENCE_BITS) - 1;
 
@@ -143,6 +146,11 @@ impl Lineage {
         (self.executing, self.anchor, self.boundary) = (false, Anchor::NONE, u32::MAX);
     }
 
+    /// Sets the anchor of what is emitted outside a slice.
+    pub(super) fn set_anchor(&mut self, anchor: Anchor) {
+        (self.anchor, self.boundary) = (anchor, u32::MAX);
+    }
+
     /// The anchor of the row at hand.
     #[inline(always)]
     pub(crate) fn anchor(&mut self, credits: &mut Vec<Credit>) -> Anchor {
@@ -186,6 +194,17 @@ impl Lineage {
         &self.batch.spans[self.opened - self.anchor.count as usize..self.opened]
     }
 
+    /// The row that is being executed, and its input.
+    #[inline(always)]
+    pub(crate) fn at_hand<'a>(
+        &'a self,
+        names: &'a [Vec<String>],
+        input: usize,
+    ) -> Option<(Row<'a>, usize)> {
+        self.executing.then(|| (self.row_named(&names[input]), input))
+    }
+
+    #[inline(always)]
     pub(crate) fn row_named<'a>(&'a self, names: &'a [String]) -> Row<'a> {
         self.batch.row(names, self.row as usize)
     }

@@ -17,11 +17,13 @@ pub(crate) use emitter::Target;
 pub use emitter::{Emitter, Fault, Observed, Severity, Watch};
 pub(crate) use lineage::{Anchor, Lineage, Span};
 pub use lineage::{Credit, Root};
-pub use outbox::{Channel, Marker};
+pub use outbox::{Barrier, Channel, Marker, Occasion, Watermark};
 pub use run::{AnyBolt, AnySpout, Pulse, Settled};
 pub use sample::Sample;
 
 use crate::plan::Plan;
+pub use crate::positions::SavedPositions;
+pub use crate::state::{Table, Writer};
 
 /// Makes a component's value, for one task.
 #[derive(Clone)]

@@ -13,9 +13,53 @@ use crate::Tuple;
 /// Follows the tuples down a channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Marker {
-    /// The spouts upstream have run out, though they may yet replay.
+    Watermark(Watermark),
+    /// The spouts upstream have run out or paused, though they may yet replay.
     Flush,
+    /// What came before belongs to this checkpoint. The channel waits here for the others.
+    Barrier(Barrier),
     /// Nothing more will come.
+    End,
+}
+
+impl Marker {
+    /// Tells the kinds apart, in the order in which they may be repeated.
+    pub fn rank(self) -> u8 {
+        match self {
+            Self::Watermark(_) => 0,
+            Self::Flush => 1,
+            Self::Barrier(_) => 2,
+            Self::End => 3,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watermark {
+    /// No tuple older than this is expected.
+    pub time: i64,
+    /// The sender is silent, and should not be waited for.
+    pub idle: bool,
+}
+
+impl Watermark {
+    pub const UNKNOWN: Self = Self { time: i64::MIN, idle: false };
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Barrier {
+    pub number: u64,
+    pub occasion: Occasion,
+}
+
+/// Why a checkpoint is taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Occasion {
+    #[default]
+    Routine,
+    /// The job is about to move or stop, so all that is under way ends first.
+    Pause,
+    /// The input has ended: as for a pause, and bolts also finish first.
     End,
 }
 
@@ -51,6 +95,9 @@ pub(super) struct Outbox {
     full_bytes: isize,
     /// One receiver's share, on its way out.
     parcel: Batch,
+    /// Where the event time is, and the latest that has been sent.
+    pub time_column: Option<usize>,
+    pub latest: Option<i64>,
 }
 
 impl Outbox {
@@ -61,7 +108,8 @@ impl Outbox {
         let full_bytes = full.min().unwrap_or_default() as isize;
         let (mut batch, parcel) = (Batch::default(), Batch::default());
         batch.reset(width);
-        Self { batch, routes, anchors: Vec::new(), room: full_bytes, full_bytes, parcel }
+        let (anchors, time_column, latest) = Default::default();
+        Self { batch, routes, anchors, room: full_bytes, full_bytes, parcel, time_column, latest }
     }
 
     /// Adds a tuple and returns its row, or its size if that is over `max_bytes`.
@@ -96,6 +144,10 @@ impl Outbox {
         let (width, rows, route_count) = (batch.width(), batch.rows, routes.len());
         if rows == 0 {
             return;
+        }
+        if let Some(column) = self.time_column {
+            let times = (0..rows as usize).filter_map(|row| batch.value(column, row).unix_millis());
+            self.latest = self.latest.max(times.max());
         }
         for (place, route) in routes.iter_mut().enumerate() {
             if route.takes_all() && place + 1 == route_count {

@@ -4,13 +4,16 @@
 use std::rc::Rc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
-use super::{Batch, Credit, Emitter, Fault, Lineage, Observed, Root, Sample, Severity};
+use super::{
+    Anchor, Batch, Credit, Emitter, Fault, Lineage, Observed, Root, Sample, Severity, Table,
+};
 use crate::kept::Holdings;
 use crate::plan::Plan;
+use crate::state::{Keys, Timers};
 use crate::{Bolt, FromRow, Guarantee, Next, Origin, Output, Readiness, Result};
-use crate::{Spout, SpoutOutput, TaskId};
+use crate::{Clock, Spout, SpoutOutput, TaskId, Timer};
 
 /// A count that rises about every millisecond. Looking at it costs far less than a clock.
 #[derive(Debug, Default)]
@@ -136,7 +139,21 @@ impl Output {
         let names: Rc<[_]> = inputs.map(|input| plan.source(input).1.fields.clone()).collect();
         let holdings = Holdings::new(Rc::clone(&names));
         let (lineage, origin) = (Lineage::default(), Origin::default());
-        Self { emitter, lineage, holdings, names, origin, alarm: None }
+        let mut keys = Keys::new(plan, task);
+        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        Self {
+            started: (emitter.now, unix),
+            task_key: keys.routed(None).0.to_vec(),
+            emitter,
+            lineage,
+            holdings,
+            names,
+            origin,
+            alarm: None,
+            keys,
+            timers: Timers::default(),
+            watermark: i64::MIN,
+        }
     }
 
     pub fn emitter(&mut self) -> &mut Emitter {
@@ -159,6 +176,7 @@ impl Output {
     pub fn slice(&mut self, execute: impl FnOnce(&mut Self) -> Result<(), Fault>) -> u64 {
         let (from, faults) = (self.lineage.row, self.emitter.faults.len());
         self.lineage.begin();
+        self.keys.turn_to(self.origin.input);
         if let Err(mut fault) = execute(self) {
             if self.lineage.detach(&mut self.emitter.credits).is_some() {
                 fault.raise_to_tuple();
@@ -173,6 +191,63 @@ impl Output {
         let is_unsent = |fault: &&Fault| fault.severity == Severity::Unsent;
         let unsent = self.emitter.faults[faults..].iter().filter(is_unsent).count() as u32;
         (self.lineage.row - from).saturating_sub(self.lineage.detached + unsent).into()
+    }
+
+    /// Wraps any other method of the bolt. `timer` is the one that is firing.
+    pub fn hook<T>(
+        &mut self,
+        of_state: bool,
+        timer: Option<&Timer>,
+        call: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let anchor = if of_state { self.emitter.anchor(&[Root::STATE]) } else { Anchor::NONE };
+        self.lineage.set_anchor(anchor);
+        self.keys.fixed = timer.map(|timer| timer.key.clone());
+        let outcome = call(self);
+        self.keys.fixed = None;
+        self.lineage.set_anchor(Anchor::NONE);
+        outcome
+    }
+
+    pub fn set_watermark(&mut self, time: i64) {
+        self.watermark = time;
+    }
+
+    pub fn take_due_timer(&mut self) -> Option<Timer> {
+        let event = self.timers.take_due(Clock::Event, self.watermark);
+        event.or_else(|| {
+            self.timers.first(Clock::Processing)?;
+            self.timers.take_due(Clock::Processing, self.unix_millis())
+        })
+    }
+
+    /// When the first timer on the host's clock is due.
+    pub fn next_timer(&self) -> Option<Instant> {
+        let after = self.timers.first(Clock::Processing)?.saturating_sub(self.started.1);
+        self.started.0.checked_add(Duration::from_millis(after.max(0) as u64))
+    }
+
+    /// Call [`Self::timers_restored`] after restoring it.
+    pub fn timer_table(&mut self) -> &mut dyn Table {
+        &mut self.timers.by_key
+    }
+
+    pub fn timers_restored(&mut self) {
+        self.timers.put_in_order();
+    }
+
+    /// Counts the tuples that have ever been kept.
+    pub fn kept_so_far(&self) -> u64 {
+        self.holdings.last_serial()
+    }
+
+    /// Whether any of the first `count` of those is still kept.
+    pub fn keeps_any_of_first(&self, count: u64) -> bool {
+        self.holdings.any(|serial, _| serial <= count)
+    }
+
+    pub fn keeps_any_of_state(&self) -> bool {
+        self.holdings.any(|_, roots| roots.contains(&Root::STATE))
     }
 
     /// Fails every tuple executed since the last flush.

@@ -26,10 +26,18 @@ pub(crate) fn extend(hash: u64, field: Cell) -> u64 {
     combine(hash, field)
 }
 
-/// Splits the range of hashes evenly among `count` tasks.
+/// Keys fall into this many groups, which are what moves between tasks.
+pub(crate) const GROUPS: u32 = 1 << 16;
+
+#[inline(always)]
+pub(crate) fn group(hash: u64) -> u16 {
+    (hash >> 48) as u16
+}
+
+/// Splits the groups evenly among `count` tasks.
 #[inline(always)]
 pub(crate) fn pick(hash: u64, count: usize) -> usize {
-    (((hash >> 32) * count as u64) >> 32) as usize
+    usize::from(group(hash)) * count / GROUPS as usize
 }
 
 #[inline(always)]
@@ -42,22 +50,26 @@ fn of_int(int: i64) -> u64 {
     fold(int as u64 ^ PI[0], PI[3])
 }
 
-/// Most keys are 4 to 16 bytes long. One path for all of those saves a mispredicted branch.
 #[inline(always)]
 fn of_bytes(bytes: &[u8]) -> u64 {
+    if !(1..=16).contains(&bytes.len()) {
+        return xxh3_64(bytes);
+    }
+    let [front, back] = words(bytes);
+    fold(front ^ PI[0], back ^ PI[1]).wrapping_add(bytes.len() as u64)
+}
+
+/// Two words that hold every one of 1 to 16 bytes. Most keys have 4 or more, and one path for all
+/// of those saves a mispredicted branch.
+#[inline(always)]
+pub(crate) fn words(bytes: &[u8]) -> [u64; 2] {
     let length = bytes.len();
+    if length < 4 {
+        return [u32::from_le_bytes([bytes[0], bytes[length / 2], bytes[length - 1], 0]).into(), 0];
+    }
     let word = |at: usize| u64::from(u32::from_le_bytes(bytes[at..at + 4].try_into().unwrap()));
-    let (front, back) = match length {
-        4..=16 => {
-            let step = length / 8 * 4;
-            (word(0) << 32 | word(step), word(length - 4) << 32 | word(length - 4 - step))
-        }
-        1..=3 => {
-            (u32::from_le_bytes([bytes[0], bytes[length / 2], bytes[length - 1], 0]).into(), 0)
-        }
-        _ => return xxh3_64(bytes),
-    };
-    fold(front ^ PI[0], back ^ PI[1]).wrapping_add(length as u64)
+    let step = length / 8 * 4;
+    [word(0) << 32 | word(step), word(length - 4) << 32 | word(length - 4 - step)]
 }
 
 fn of_value(value: ValueRef) -> u64 {

@@ -57,6 +57,17 @@ impl ValueRef<'_> {
         }
     }
 
+    /// As a time: a number is milliseconds since 1970, and text is RFC 3339.
+    #[inline]
+    pub fn unix_millis(self) -> Option<i64> {
+        match self {
+            Self::Int(millis) => Some(millis),
+            Self::Float(millis) if millis.is_finite() => Some(millis.floor() as i64),
+            Self::Text(text) => text.parse().ok().map(jiff::Timestamp::as_millisecond),
+            _ => None,
+        }
+    }
+
     /// The type, as an error message names it.
     pub fn kind(self) -> &'static str {
         match self {

@@ -71,7 +71,7 @@ fn settings_that_would_do_nothing_or_lose_tuples_are_refused() {
     assert_problems(spout("fields: [a]"), &[("3:22", "this is for a `command`")]);
     assert_problems(spout("with: {rate: 0}"), &[("3:35", "tuples a second")]);
     assert_problems(spout("") + "workers: 2", &[("4:1", "more than its 1 tasks")]);
-    assert_problems(spout("") + "guarantee: exactly-once", &[("4:12", "at-most-once only")]);
+    assert_problems(spout("") + "guarantee: exactly-one", &[("4:12", "exactly-once")]);
     assert_problems(spout("") + "python: {requirements: r.txt}", &[("4:24", "no file `r.txt`")]);
     let ungrouped = spout("") + "bolts:\n  b: {use: print, inputs: [{from: s, by: [n]}]}";
     assert_problems(ungrouped, &[("5:42", "`grouping: fields`")]);

@@ -23,7 +23,7 @@ async fn dial(caller: &Context, address: &str) -> squall_transport::Result<bool>
 }
 
 #[tokio::test]
-async fn a_worker_answers_its_own_job_and_hangs_up_on_another() {
+async fn a_worker_hears_its_own_job_and_hangs_up_on_another() {
     // The agent has a loopback address of its own, so these ports are free.
     let cluster = squall!().cluster().agent_flags(&["--worker-ports", "7700-7703"]).start();
     for name in ["theirs", "ours"] {
@@ -46,11 +46,9 @@ async fn a_worker_answers_its_own_job_and_hangs_up_on_another() {
     for port in 7700..=7703 {
         answers.push(dial(&caller, &format!("{host}:{port}")).await);
     }
-    let refusals: Vec<_> = answers.iter().filter_map(|answer| answer.as_ref().err()).collect();
-    assert_eq!(refusals.len(), 2, "{answers:?}");
-    assert!(
-        refusals.iter().all(|why| why.to_string().contains("only to its own job")),
-        "{answers:?}"
-    );
+    // Its own workers hear it out, and only then find that it is not the launch that they expect.
+    let shut_out = |answer: &&Result<_, _>| format!("{answer:?}").contains("only to its own job");
+    assert_eq!(answers.iter().filter(shut_out).count(), 2, "{answers:?}");
+    assert!(!answers.iter().any(|answer| matches!(answer, Ok(true))), "{answers:?}");
     assert_eq!(cluster.status("theirs")["components"]["trickle"]["tasks"], 1);
 }

@@ -1,3 +1,9 @@
+//! A spout's task: it pulls messages, and follows each until it is acked or has failed.
+
+mod progress;
+mod transaction;
+mod watermark;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -5,10 +11,12 @@ use std::time::{Duration, Instant};
 use squall_topology::engine::{AnySpout, Emitter, Marker, Root};
 use squall_topology::{Failure, Guarantee, Next, SpoutOutput, TaskId};
 
+use self::transaction::Transactions;
+use self::watermark::SpoutWatermark;
 use super::guard::guard;
 use super::{Backoff, Post, Turn};
 use crate::acking::{Holder, Ledger, Notice, Verdicts, Window};
-use crate::control::Mode;
+use crate::control::{Mode, Orders};
 use crate::errors::Occurrence;
 use crate::inbox::Sleep;
 
@@ -45,6 +53,17 @@ pub struct SpoutTask {
     suspect: Option<(TaskId, Instant)>,
     /// Something has been emitted since the last flush marker.
     unmarked: bool,
+    transactions: Transactions,
+    /// How many more messages they allow.
+    allowance: usize,
+    /// Whether acks wait for a checkpoint.
+    parks: bool,
+    /// How many messages came before the last barrier.
+    last_barrier_at: u64,
+    /// Whether it saves its positions without waiting for a barrier.
+    saves_alone: bool,
+    next_save: Option<Instant>,
+    watermark: SpoutWatermark,
     ids: Vec<u64>,
     acked: Vec<u64>,
     failed: Vec<(u64, Failure)>,
@@ -68,6 +87,13 @@ impl SpoutTask {
             errors: Backoff::default(),
             suspect: None,
             unmarked: true,
+            transactions: Transactions::new(&post.board.plan, post.board.resume.checkpoint.number),
+            allowance: 0,
+            parks: false,
+            last_barrier_at: 0,
+            saves_alone: !post.board.plan.is_checkpointed() && !settings.restart_together,
+            next_save: None,
+            watermark: SpoutWatermark::new(post.station.context.component().event_time.clone()),
             ids: Vec::new(),
             acked: Vec::new(),
             failed: Vec::new(),
@@ -81,58 +107,104 @@ impl SpoutTask {
         self.read_mail(now);
         self.expire(now);
         self.call_back(now);
-        let mode = self.post.board.mode();
+        let orders = self.post.board.orders();
         if self.spout.is_none() && !self.open(now) {
-            return if mode == Mode::Draining { self.end() } else { self.post.until_retry() };
+            let stopping = matches!(orders.mode, Mode::Draining | Mode::Closing);
+            return if stopping { self.end(orders.mode, now) } else { self.post.until_retry() };
         }
-        let active = mode == Mode::Active;
+        if self.post.board.halted().is_some() {
+            return Turn::Busy;
+        }
+        let active = orders.mode == Mode::Active;
         if std::mem::replace(&mut self.active, active) != active {
             self.call(now, |spout| if active { spout.activate() } else { spout.deactivate() });
         }
+        self.take_part(&orders, now);
+        self.allowance = self.transactions.room(orders.limit, now);
         if self.wants_next(now) {
             self.pull(now, beat);
             self.flush(now);
             self.call_back(now);
         }
+        if self.next_save.take_if(|due| *due <= now).is_some() {
+            self.publish_positions(now);
+        }
         if self.spout.is_none() {
             return self.post.until_retry();
         }
-
-        if self.due == Due::Never || mode == Mode::Draining {
-            if self.ledger.pending() == 0 {
-                return self.end();
-            }
-            if std::mem::take(&mut self.unmarked) {
-                self.out.emitter().mark(Marker::Flush);
-            }
+        if self.announce(&orders, now) {
+            return self.end(orders.mode, now);
         }
         if self.wants_next(now) {
             return Turn::Busy;
         }
         let next =
             if let (Due::At(due), true) = (self.due, self.may_pull()) { Some(due) } else { None };
+        let due =
+            [next, self.ledger.next_deadline(), self.next_save, self.watermark.next_deadline(now)];
         Turn::Sleep(Sleep {
-            until: next.into_iter().chain(self.ledger.next_deadline()).min(),
+            until: due.into_iter().flatten().min(),
             wants_envelopes: false,
             on_outside_work: self.due == Due::WhenWoken && self.may_pull(),
         })
     }
 
+    /// Tells the bolts and the master how far it has got. Returns whether the task is over.
+    fn announce(&mut self, orders: &Orders, now: Instant) -> bool {
+        let settled = self.ledger.pending() == 0;
+        let exhausted = self.due == Due::Never && settled;
+        let waiting = settled && self.may_pull();
+        if let Some(mark) = self.watermark.poll(self.ledger.oldest(), waiting, exhausted, now) {
+            self.out.emitter().mark(Marker::Watermark(mark));
+        }
+        let stopped =
+            self.due == Due::Never || matches!(orders.mode, Mode::Pausing | Mode::Draining);
+        if stopped && !settled && std::mem::take(&mut self.unmarked) {
+            self.out.emitter().mark(Marker::Flush);
+        }
+        let (station, full) = (&self.post.station, self.transactions.is_full(orders.limit));
+        if (
+            station.exhausted.swap(exhausted, Relaxed),
+            station.wants_checkpoint.swap(full, Relaxed),
+        ) != (exhausted, full)
+        {
+            self.post.board.changed.notify_one();
+        }
+        match orders.mode {
+            Mode::Closing => true,
+            Mode::Draining => settled,
+            // With checkpoints, it goes on sending barriers until all spouts have run out.
+            _ => exhausted && !self.post.board.plan.is_checkpointed(),
+        }
+    }
+
     fn open(&mut self, now: Instant) -> bool {
+        let culprits = self.post.board.resume.culprits.clone();
         self.spout = self.post.start(now, |station| {
             let mut spout = (self.make)();
             spout.open(&station.context)?;
+            for culprit in culprits.iter().filter(|it| it.task == station.context.task()) {
+                let (component, cause) = ((*culprit.component).into(), (*culprit.cause).into());
+                spout.failed_earlier(culprit.id, &Failure { component, cause }, culprit.times);
+            }
+            self.parks = !spout.rewinds();
             Ok(spout)
         });
+        self.parks &= self.post.board.plan.is_checkpointed() && self.is_tracked();
         (self.active, self.due) = (false, Due::Now);
         self.spout.is_some()
     }
 
-    fn end(&mut self) -> Turn {
+    fn end(&mut self, mode: Mode, now: Instant) -> Turn {
+        if self.saves_alone {
+            self.publish_positions(now);
+        }
         if let Some(mut spout) = self.spout.take() {
             self.post.attempt(move || spout.close());
         }
-        self.out.emitter().mark(Marker::End);
+        if mode != Mode::Closing {
+            self.out.emitter().mark(Marker::End);
+        }
         Turn::Ended
     }
 
@@ -141,7 +213,12 @@ impl SpoutTask {
     }
 
     fn room(&self) -> usize {
-        if self.is_tracked() { self.window.room(self.ledger.pending()) } else { UNTRACKED_TURN }
+        let room = if self.is_tracked() {
+            self.window.room(self.ledger.pending())
+        } else {
+            UNTRACKED_TURN
+        };
+        room.min(self.allowance)
     }
 
     fn may_pull(&self) -> bool {
@@ -185,6 +262,7 @@ impl SpoutTask {
     fn flush(&mut self, now: Instant) {
         self.ids.clear();
         self.out.flush(&mut self.post.settled, &mut self.ids);
+        self.allowance = self.allowance.saturating_sub(self.ids.len());
         let faults = std::mem::take(&mut self.post.settled.faults);
         if self.is_tracked() {
             let credits = &mut self.post.settled.credits;
@@ -204,7 +282,12 @@ impl SpoutTask {
             let ids = fault.roots.iter().filter_map(|&root| self.ledger.fail(root, now));
             self.failed.extend(ids.map(|id| (id, failure.clone())));
         }
+        if let Some(latest) = self.out.emitter().take_latest_time() {
+            self.watermark.handle_emitted(latest, self.ledger.opened(), now);
+        }
         if self.post.publish() {
+            self.transactions.handle_emitted(self.ids.len(), now);
+            self.plan_save(now);
             self.unmarked = true;
             self.idle_pause = Duration::ZERO;
         }
@@ -295,8 +378,16 @@ impl SpoutTask {
             (std::mem::take(&mut self.acked), std::mem::take(&mut self.failed));
         self.post.station.acked.fetch_add(acked.len() as u64, Relaxed);
         self.post.station.failed.fetch_add(failed.len() as u64, Relaxed);
-        if !failed.is_empty() {
+        if let Some((id, failure)) = failed.first() {
+            if self.post.board.plan.settings.guarantee == Guarantee::ExactlyOnce {
+                return self.roll_back_for(*id, failure);
+            }
             self.due = Due::Now;
+        }
+        self.watermark.handle_outcomes(&acked, failed.iter().map(|&(id, _)| id), now);
+        self.plan_save(now);
+        if self.parks {
+            self.transactions.park(&mut acked);
         }
         self.call(now, |spout| {
             spout.ack_all(&acked);
@@ -321,6 +412,7 @@ impl SpoutTask {
     /// The next value knows nothing of this one's messages, so they are forgotten.
     fn restart(&mut self, now: Instant, cause: &str) {
         self.post.discard(self.spout.take(), cause);
+        self.post.roll_back(cause);
         self.post.retry.fail(now);
         self.ledger.fail_all();
         self.acked.clear();

@@ -1,17 +1,28 @@
+//! A bolt's task: it works through batches, and tells the spouts what became of each tuple.
+
+mod barrier;
+mod custody;
+mod inputs;
+mod watermarks;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use foldhash::HashMap;
 use squall_topology::engine::{AnyBolt, Batch, Emitter, Marker, Root, Severity};
 use squall_topology::plan::ChannelId;
-use squall_topology::{Origin, Output, Readiness, Result, TaskId};
+use squall_topology::{Origin, Output, Readiness, Result, TaskId, Timer};
 
-use super::guard::guard;
+use self::barrier::Standing;
+use self::custody::Custody;
+use self::inputs::Inputs;
+use self::watermarks::Watermarks;
+use super::guard::{Mishap, guard};
 use super::{Post, Turn};
 use crate::acking::{Notice, Verdicts};
 use crate::channel::Receipt;
+use crate::control::Mode;
 use crate::errors::cut_cause;
 use crate::inbox::{Content, Envelope, Sleep};
 
@@ -26,7 +37,12 @@ pub struct BoltTask {
     /// For each input, where the fields that the bolt reads are.
     columns: Vec<Vec<usize>>,
     at_hand: Option<(ChannelId, Receipt)>,
+    /// That of the last batch.
+    last_channel: Option<ChannelId>,
     inputs: Inputs,
+    custody: Custody,
+    standing: Standing,
+    watermarks: Watermarks,
     next_tick: Option<Instant>,
     /// When to look for tuples that have been kept for long.
     next_audit: Option<Instant>,
@@ -38,14 +54,23 @@ pub struct BoltTask {
 
 impl BoltTask {
     pub(super) fn new(post: Post, make: Make, emitter: Emitter, now: Instant) -> Self {
-        let context = &post.station.context;
+        let (context, from) = (&post.station.context, &post.board.resume.checkpoint);
+        let (plan, task) = (context.plan(), context.task());
+        let watermark = from.components.get(&context.component().name).and_then(|it| it.watermark);
+        let mut out = Output::new(plan, task, emitter);
+        out.set_watermark(watermark.unwrap_or(i64::MIN));
+        let unapplied = Some(from.number).filter(|&number| number > 0 && plan.is_checkpointed());
         Self {
             make,
             bolt: None,
-            out: Output::new(context.plan(), context.task(), emitter),
+            out,
             columns: Vec::new(),
             at_hand: None,
-            inputs: Inputs::new(context.plan().channels_into(context.task()).count()),
+            last_channel: None,
+            inputs: Inputs::new(plan.channels_into(task).count(), from.number),
+            custody: Custody::default(),
+            standing: Standing::new(unapplied, from.closed),
+            watermarks: Watermarks::new(plan, task, watermark, now),
             next_tick: context.component().tick.and_then(|tick| now.checked_add(tick)),
             next_audit: None,
             verdicts: BTreeMap::new(),
@@ -61,31 +86,55 @@ impl BoltTask {
             mail.nudged = false;
             std::mem::take(&mut mail.woken)
         };
+        let orders = self.post.board.orders();
         if self.bolt.is_none() && !self.prepare(now) {
-            return self.post.until_retry();
+            return if orders.mode == Mode::Closing {
+                Turn::Ended
+            } else {
+                self.post.until_retry()
+            };
         }
+        self.apply(orders.committed, now);
+        if orders.mode == Mode::Closing {
+            return self.close();
+        }
+        self.standing.resting &= matches!(orders.mode, Mode::Pausing | Mode::Draining);
         let held = self.out.held();
         if self.out.alarm().take_if(|due| *due <= now).is_some() || woken {
-            self.hook(now, |bolt, out| bolt.wake(out));
+            self.hook(None, now, |bolt, out| bolt.wake(out));
         }
         if let Some(due) = self.next_tick.take_if(|due| *due <= now) {
             // Ticks that were missed are not made up.
             let interval = self.post.station.context.component().tick.unwrap_or_default();
             self.next_tick =
                 Some(if now < due + interval { due + interval } else { now + interval });
-            self.hook(now, |bolt, out| bolt.tick(out));
+            if !self.is_resting() {
+                self.hook(None, now, |bolt, out| bolt.tick(out));
+            }
         }
         let dry = self.consume(now, beat);
+        self.fire_timers(now);
         if self.bolt.is_some() && self.inputs.take_flush() {
             self.unmarked = true;
-            self.hook(now, |bolt, out| bolt.flush(out));
+            self.hook(None, now, |bolt, out| bolt.flush(out));
         }
         self.audit(now);
         self.flush(if dry { self.out.held().saturating_sub(held) } else { 0 });
+        if !dry || orders.mode != Mode::Active {
+            self.watermarks.excuse_silence(now);
+        }
+        self.send_watermark(now, false);
 
         let Some(readiness) = self.readiness() else { return self.post.until_retry() };
+        if self.inputs.aligned().is_some_and(|barrier| self.pass(barrier, readiness, now)) {
+            return Turn::Busy;
+        }
         if self.inputs.have_ended() && readiness == Readiness::Ready {
-            return self.finish();
+            if !self.standing.finished && !self.finish() {
+                return Turn::Ended;
+            }
+            self.out.emitter().mark(Marker::End);
+            return self.close();
         }
         if self.inputs.are_flushed() && std::mem::take(&mut self.unmarked) {
             self.out.emitter().mark(Marker::Flush);
@@ -93,19 +142,30 @@ impl BoltTask {
         if self.out.rows_left() && readiness != Readiness::Full {
             return Turn::Busy;
         }
+        let timer = self.out.next_timer().filter(|_| !self.is_resting());
+        let watermark = self.watermarks.next_deadline(now);
+        let due = [self.next_tick, self.next_audit, *self.out.alarm(), timer, watermark];
         Turn::Sleep(Sleep {
-            until: [self.next_tick, self.next_audit, *self.out.alarm()].into_iter().flatten().min(),
+            until: due.into_iter().flatten().min(),
             wants_envelopes: readiness != Readiness::Full,
             on_outside_work: readiness != Readiness::Ready,
         })
     }
 
+    fn is_resting(&self) -> bool {
+        self.standing.resting || self.standing.finished
+    }
+
     fn prepare(&mut self, now: Instant) -> bool {
-        self.bolt = self.post.start(now, |station| {
-            let mut bolt = (self.make)();
-            bolt.prepare(&station.context)?;
-            Ok(bolt)
+        let prepared = self.post.start(now, |station| {
+            let bolt = self.bolt.insert((self.make)());
+            self.custody.furnish(&mut **bolt, &mut self.out, &mut station.chain.lock())?;
+            bolt.prepare(&station.context)
         });
+        if let Some(mut bolt) = self.bolt.take_if(|_| prepared.is_none()) {
+            self.post.attempt(|| self.custody.reclaim(&mut *bolt));
+            self.post.attempt(|| drop(bolt));
+        }
         let Some(bolt) = &self.bolt else { return false };
         let context = &self.post.station.context;
         let columns = context.component().inputs.iter().map(|input| {
@@ -128,8 +188,16 @@ impl BoltTask {
             if self.readiness().is_none_or(|readiness| readiness == Readiness::Full) {
                 break false;
             }
-            if !self.out.rows_left() && !self.next_batch() {
-                break true;
+            if !self.out.rows_left() {
+                let found = self.next_batch(now);
+                // Timers that the markers before this batch made due come first.
+                if self.watermarks.input() > self.out.watermark() {
+                    self.advance_time(now);
+                    continue;
+                }
+                if !found {
+                    break true;
+                }
             }
             if executed && self.post.board.metronome.pulse.count() != beat {
                 break false;
@@ -149,7 +217,8 @@ impl BoltTask {
     }
 
     /// Gives back the batch at hand and takes the next, noting the markers before it.
-    fn next_batch(&mut self) -> bool {
+    fn next_batch(&mut self, now: Instant) -> bool {
+        self.note_event_time();
         if let Some((channel, receipt)) = self.at_hand.take() {
             let mut spent = Batch::default();
             self.out.exchange_batch(&mut spent, self.out.origin());
@@ -157,11 +226,16 @@ impl BoltTask {
         }
         loop {
             let envelope = self.post.station.inbox.mail().envelopes.pop_front();
-            let Some(Envelope { channel, content }) = envelope else { return false };
+            let Some(envelope) = envelope else { return false };
+            let Some(Envelope { channel, content }) = self.inputs.admit(envelope) else { continue };
             match content {
-                Content::Marker(marker) => self.inputs.set(channel, Some(marker)),
+                Content::Marker(Marker::Watermark(mark)) => {
+                    self.watermarks.handle_marker(channel, mark)
+                }
+                Content::Marker(_) => {}
                 Content::Tuples(mut batch, receipt) => {
-                    self.inputs.set(channel, None);
+                    self.watermarks.handle_tuples(channel, now);
+                    self.last_channel = Some(channel);
                     let origin = Origin { input: channel.input, task: channel.from };
                     self.out.exchange_batch(&mut batch, origin);
                     self.at_hand = Some((channel, receipt));
@@ -192,23 +266,72 @@ impl BoltTask {
         }
     }
 
+    fn advance_time(&mut self, now: Instant) {
+        self.out.set_watermark(self.watermarks.input());
+        self.fire_timers(now);
+        self.hook(None, now, |bolt, out| bolt.watermark(out));
+    }
+
+    fn fire_timers(&mut self, now: Instant) {
+        while self.bolt.is_some()
+            && !self.is_resting()
+            && let Some(timer) = self.out.take_due_timer()
+        {
+            self.hook(Some(&timer), now, |bolt, out| bolt.timer(&timer, out));
+        }
+    }
+
+    fn note_event_time(&mut self) {
+        if let Some((channel, time)) = self.last_channel.zip(self.out.emitter().take_latest_time())
+        {
+            self.watermarks.handle_emitted(channel, time);
+        }
+    }
+
+    /// Call after a flush.
+    fn send_watermark(&mut self, now: Instant, urgent: bool) {
+        self.note_event_time();
+        while let Some(watermark) = self.watermarks.output(&self.out, now, urgent) {
+            self.out.emitter().mark(Marker::Watermark(watermark));
+        }
+    }
+
+    /// Calls any method of the bolt but `execute`.
     fn hook(
         &mut self,
+        timer: Option<&Timer>,
         now: Instant,
         call: impl FnOnce(&mut dyn AnyBolt, &mut Output) -> Result<()>,
     ) {
+        let of_state = self.is_stateful() || timer.is_some();
         let Some(bolt) = &mut self.bolt else { return };
-        if let Err(mishap) = guard(|| call(&mut **bolt, &mut self.out)) {
-            self.post.record(&mishap.fault);
-            if !mishap.panicked {
-                self.post.attempt(|| bolt.cleanup());
+        if let Err(mishap) = self.out.hook(of_state, timer, |out| guard(|| call(&mut **bolt, out)))
+        {
+            self.recover(&mishap, now);
+            // It may have taken something out of its state, and not emitted it.
+            if of_state || self.is_exact() {
+                self.post.roll_back(&mishap.fault.cause);
             }
-            self.restart(Some(now), &mishap.fault.cause);
         }
+    }
+
+    fn is_stateful(&self) -> bool {
+        !self.post.station.context.component().states.is_empty()
+    }
+
+    fn recover(&mut self, mishap: &Mishap, now: Instant) {
+        self.post.record(&mishap.fault);
+        if let Some(bolt) = self.bolt.as_mut().filter(|_| !mishap.panicked) {
+            self.post.attempt(|| bolt.cleanup());
+        }
+        self.restart(Some(now), &mishap.fault.cause);
     }
 
     fn restart(&mut self, back_off_from: Option<Instant>, cause: &str) {
         self.out.emitter().repair();
+        if let Some(bolt) = &mut self.bolt {
+            self.post.attempt(|| self.custody.reclaim(&mut **bolt));
+        }
         self.out.fail_kept_as(|| self.post.discard(self.bolt.take(), cause), cause);
         match back_off_from {
             Some(now) => self.post.retry.fail(now),
@@ -216,17 +339,24 @@ impl BoltTask {
         }
     }
 
-    fn finish(&mut self) -> Turn {
-        let Some(mut bolt) = self.bolt.take() else { return Turn::Busy };
-        let finished = guard(|| bolt.finish(&mut self.out));
-        if let Err(mut mishap) = finished {
+    /// Returns whether it succeeded. If not, the job fails.
+    fn finish(&mut self) -> bool {
+        let of_state = self.is_stateful();
+        let Some(bolt) = &mut self.bolt else { return false };
+        if let Err(mut mishap) = self.out.hook(of_state, None, |out| guard(|| bolt.finish(out))) {
             mishap.fault.severity = Severity::FailsJob;
             self.post.record(&mishap.fault);
-            return Turn::Ended;
+            return false;
         }
+        self.standing.finished = true;
         self.flush(0);
-        self.post.attempt(move || bolt.cleanup());
-        self.out.emitter().mark(Marker::End);
+        true
+    }
+
+    fn close(&mut self) -> Turn {
+        if let Some(mut bolt) = self.bolt.take() {
+            self.post.attempt(move || bolt.cleanup());
+        }
         Turn::Ended
     }
 
@@ -253,6 +383,7 @@ impl BoltTask {
         self.out.flush(&mut self.post.settled);
         for fault in std::mem::take(&mut self.post.settled.faults) {
             self.post.record(&fault);
+            self.answer_for(&fault);
             self.post
                 .station
                 .failed
@@ -285,41 +416,4 @@ impl BoltTask {
 
 fn notify(verdicts: &mut BTreeMap<TaskId, Verdicts>, root: Root, notice: Notice) {
     verdicts.entry(root.spout()).or_default().notices.push(notice);
-}
-
-/// The markers that a task's channels last carried.
-struct Inputs {
-    channels: usize,
-    /// Only those that have carried no tuple since.
-    marked: HashMap<ChannelId, Marker>,
-    ended: usize,
-    flush_due: bool,
-}
-
-impl Inputs {
-    fn new(channels: usize) -> Self {
-        Self { channels, marked: HashMap::default(), ended: 0, flush_due: false }
-    }
-
-    fn set(&mut self, channel: ChannelId, marker: Option<Marker>) {
-        let before = match marker {
-            Some(marker) => self.marked.insert(channel, marker),
-            None => self.marked.remove(&channel),
-        };
-        self.ended += usize::from(marker == Some(Marker::End));
-        self.ended -= usize::from(before == Some(Marker::End));
-        self.flush_due = self.are_flushed();
-    }
-
-    fn are_flushed(&self) -> bool {
-        self.marked.len() == self.channels
-    }
-
-    fn take_flush(&mut self) -> bool {
-        std::mem::take(&mut self.flush_due)
-    }
-
-    fn have_ended(&self) -> bool {
-        self.ended == self.channels
-    }
 }

@@ -1,0 +1,55 @@
+//! What one task has changed since its last checkpoint, gathered with as little work as can be.
+
+use crate::Entry;
+
+#[derive(Debug, Default)]
+pub struct Changes {
+    tables: Vec<String>,
+    /// Keys and values, one after another.
+    bytes: Vec<u8>,
+    entries: Vec<Place>,
+}
+
+#[derive(Debug)]
+struct Place {
+    start: usize,
+    key_bytes: u32,
+    value_bytes: Option<u32>,
+    table: u16,
+    group: u16,
+}
+
+impl Changes {
+    /// Each key comes once, or always with the same value.
+    pub fn push(&mut self, Entry { table, group, key, value }: Entry) {
+        if self.tables.last().is_none_or(|last| last != table) {
+            self.tables.push(table.to_owned());
+        }
+        let (start, table) = (self.bytes.len(), self.tables.len() as u16 - 1);
+        let (key_bytes, value_bytes) = (key.len() as u32, value.map(|value| value.len() as u32));
+        self.entries.push(Place { start, key_bytes, value_bytes, table, group });
+        self.bytes.extend_from_slice(key);
+        self.bytes.extend_from_slice(value.unwrap_or_default());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// In the order of a segment.
+    pub(crate) fn sorted(&mut self) -> impl Iterator<Item = Entry<'_>> {
+        let Self { tables, bytes, entries } = self;
+        let entry = |place: &Place| {
+            let (key, rest) = bytes[place.start..].split_at(place.key_bytes as usize);
+            let value = place.value_bytes.map(|length| &rest[..length as usize]);
+            Entry { table: &tables[usize::from(place.table)], group: place.group, key, value }
+        };
+        // Groups are spread evenly, so few comparisons have to look at a key.
+        entries.sort_unstable_by(|one, other| match one.table == other.table {
+            true if one.group != other.group => one.group.cmp(&other.group),
+            _ => entry(one).order().cmp(&entry(other).order()),
+        });
+        entries.dedup_by(|one, other| entry(one).order() == entry(other).order());
+        entries.iter().map(entry)
+    }
+}

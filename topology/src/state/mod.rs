@@ -1,0 +1,301 @@
+//! Managed state: what a bolt remembers across crashes, rebalances and updates.
+
+mod key;
+mod timers;
+
+use std::any::Any;
+use std::fmt;
+
+use anyhow::Context;
+use hashbrown::hash_table::{self, HashTable};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::key::Keys;
+pub use self::key::{Key, OwnedKey};
+use self::key::{Print, Seeds};
+pub(crate) use self::timers::Timers;
+pub use self::timers::{Clock, END_OF_TIME, Timer};
+use crate::Result;
+
+/// A value for each key, held in memory and checkpointed. Name it in [`Bolt::state`].
+///
+/// A checkpoint stores only the values that were reached through `&mut self` since the last, each
+/// whole. They are stored with their fields' names, so a later build may add a field that has a
+/// `#[serde(default)]`.
+///
+/// [`Bolt::state`]: crate::Bolt::state
+pub struct State<V> {
+    entries: HashTable<Entry<V>>,
+    /// Each key that was changed or removed since the last checkpoint.
+    changed: Vec<OwnedKey>,
+    seeds: Seeds,
+}
+
+struct Entry<V> {
+    key: OwnedKey,
+    value: V,
+    /// Whether it is in `changed`.
+    listed: bool,
+}
+
+impl<V> Entry<V> {
+    #[inline(always)]
+    fn touch(&mut self, changed: &mut Vec<OwnedKey>) -> &mut V {
+        if !self.listed {
+            self.listed = true;
+            changed.push(self.key.clone());
+        }
+        &mut self.value
+    }
+}
+
+impl<V> Default for State<V> {
+    fn default() -> Self {
+        Self { entries: HashTable::new(), changed: Vec::new(), seeds: Seeds::random() }
+    }
+}
+
+/// A copy is empty: state belongs to one task.
+impl<V> Clone for State<V> {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl<V> fmt::Debug for State<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "State of {} keys", self.len())
+    }
+}
+
+impl<V> State<V> {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key) -> Option<&V> {
+        let print = Print::of(key);
+        let found = self.entries.find(self.seeds.hash(print), |entry| entry.key.is(print));
+        found.map(|entry| &entry.value)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut V> {
+        let print = Print::of(key);
+        let found = self.entries.find_mut(self.seeds.hash(print), |entry| entry.key.is(print));
+        found.map(|entry| entry.touch(&mut self.changed))
+    }
+
+    /// The key's value, which starts as the default.
+    #[inline(always)]
+    pub fn entry(&mut self, key: Key) -> &mut V
+    where
+        V: Default,
+    {
+        self.entry_or(key, V::default)
+    }
+
+    #[inline(always)]
+    pub fn entry_or(&mut self, key: Key, first: impl FnOnce() -> V) -> &mut V {
+        let print = Print::of(key);
+        let hash = self.seeds.hash(print);
+        let entry = match self.entries.find_entry(hash, |entry| entry.key.is(print)) {
+            Ok(found) => found.into_mut(),
+            Err(absent) => Self::add(absent.into_table(), self.seeds, print, first()),
+        };
+        entry.touch(&mut self.changed)
+    }
+
+    pub fn set(&mut self, key: Key, value: V) {
+        let mut value = Some(value);
+        let place = self.entry_or(key, || value.take().expect("taken once"));
+        if let Some(value) = value {
+            *place = value;
+        }
+    }
+
+    pub fn remove(&mut self, key: Key) -> Option<V> {
+        let mut entry = self.find_entry(Print::of(key))?.remove().0;
+        entry.touch(&mut self.changed);
+        Some(entry.value)
+    }
+
+    /// In no order.
+    pub fn iter(&self) -> impl Iterator<Item = (&OwnedKey, &V)> {
+        self.entries.iter().map(|entry| (&entry.key, &entry.value))
+    }
+
+    /// Removes every key, and gives each with its value.
+    pub fn drain(&mut self) -> impl Iterator<Item = (OwnedKey, V)> + use<V> {
+        self.entries.iter_mut().for_each(|entry| _ = entry.touch(&mut self.changed));
+        std::mem::take(&mut self.entries).into_iter().map(|entry| (entry.key, entry.value))
+    }
+
+    fn find_entry(&mut self, print: Print) -> Option<hash_table::OccupiedEntry<'_, Entry<V>>> {
+        self.entries.find_entry(self.seeds.hash(print), |entry| entry.key.is(print)).ok()
+    }
+
+    #[inline(never)]
+    fn add<'t>(
+        entries: &'t mut HashTable<Entry<V>>,
+        seeds: Seeds,
+        print: Print,
+        value: V,
+    ) -> &'t mut Entry<V> {
+        let entry = Entry { key: print.to_owned(), value, listed: false };
+        let rehash = |entry: &Entry<V>| seeds.hash(entry.key.print());
+        entries.insert_unique(seeds.hash(print), entry, rehash).into_mut()
+    }
+}
+
+/// Takes a key's group, its bytes, and its encoded value unless it was removed.
+#[doc(hidden)]
+pub type Writer<'a> = dyn FnMut(u16, &[u8], Option<&[u8]>) + 'a;
+
+/// A [`State`] of any type, as the engine sees it.
+#[doc(hidden)]
+pub trait Table: Any {
+    /// Writes what has changed since the last call.
+    fn snapshot(&mut self, write: &mut Writer) -> Result<()>;
+
+    /// Applies one thing that `snapshot` wrote.
+    fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()>;
+
+    /// Leaves it empty.
+    fn take(&mut self) -> Box<dyn Table>;
+
+    /// Undoes `take`, for a table of the same type.
+    fn replace(&mut self, with: Box<dyn Table>);
+}
+
+impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
+    fn snapshot(&mut self, write: &mut Writer) -> Result<()> {
+        let mut encoded = Vec::new();
+        for key in std::mem::take(&mut self.changed) {
+            let print = key.print();
+            let value = match self.entries.find_mut(self.seeds.hash(print), |it| it.key.is(print)) {
+                // A key that was removed and set again is listed twice.
+                Some(Entry { listed: false, .. }) => continue,
+                Some(entry) => {
+                    entry.listed = false;
+                    encoded.clear();
+                    rmp_serde::encode::write_named(&mut encoded, &entry.value)?;
+                    Some(&encoded[..])
+                }
+                None => None,
+            };
+            key.with(|key| write(key.group(), key.0, value));
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        let print = Print::of(Key(key));
+        self.find_entry(print).map(hash_table::OccupiedEntry::remove);
+        if let Some(value) = value {
+            let value = rmp_serde::from_slice(value).with_context(|| {
+                format!("what is stored for {} is not a {}", Key(key), std::any::type_name::<V>())
+            })?;
+            Self::add(&mut self.entries, self.seeds, print, value);
+        }
+        Ok(())
+    }
+
+    fn take(&mut self) -> Box<dyn Table> {
+        Box::new(std::mem::take(self))
+    }
+
+    fn replace(&mut self, with: Box<dyn Table>) {
+        *self = *(with as Box<dyn Any>).downcast().expect("a name keeps its type");
+    }
+}
+
+/// Where a bolt names its [`State`]s.
+pub struct States<'a>(#[doc(hidden)] pub &'a mut dyn FnMut(&str, &mut dyn Table));
+
+impl States<'_> {
+    /// The name is how a later build finds it. Names that start with `$` are the engine's.
+    pub fn add<V>(&mut self, name: &str, state: &mut State<V>) -> &mut Self
+    where
+        V: Serialize + DeserializeOwned + 'static,
+    {
+        self.0(name, state);
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn snapshots_hold_only_what_changed_and_restore_to_the_same_values(
+            keys in prop::collection::vec("[ab]{0,20}", 1..12),
+            rounds in prop::collection::vec(prop::collection::vec((0..12usize, 0..4u8), 0..20), 1..6),
+        ) {
+            let (mut state, mut copy) = (State::<u64>::default(), State::<u64>::default());
+            let mut model = BTreeMap::<&str, u64>::new();
+            for round in rounds {
+                let mut touched = Vec::new();
+                for (index, action) in round {
+                    let text = keys[index % keys.len()].as_str();
+                    let key = Key(text.as_bytes());
+                    touched.extend((action > 0).then_some(key.0));
+                    match action {
+                        0 => prop_assert_eq!(state.get(key), model.get(text)),
+                        1 => prop_assert_eq!(state.remove(key), model.remove(text)),
+                        _ => {
+                            *state.entry(key) += 1;
+                            *model.entry(text).or_default() += 1;
+                        }
+                    }
+                }
+                state.snapshot(&mut |_, key, value| {
+                    assert!(touched.contains(&key));
+                    copy.restore(key, value).unwrap();
+                }).unwrap();
+                let restored = copy.iter().map(|(key, count)| (key.values(), *count));
+                let mut restored: Vec<_> = restored.collect();
+                restored.sort_by_key(|(key, _)| format!("{key:?}"));
+                let mut wanted: Vec<_> = model.iter().map(|(&key, &n)| (vec![key.into()], n)).collect();
+                wanted.sort_by_key(|(key, _)| format!("{key:?}"));
+                prop_assert_eq!(restored, wanted);
+            }
+        }
+    }
+
+    #[test]
+    fn a_value_of_another_type_is_refused_and_a_new_field_takes_its_default() {
+        #[derive(Default, serde::Serialize, serde::Deserialize)]
+        struct Before {
+            count: u64,
+        }
+        #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        struct After {
+            #[serde(default)]
+            largest: u64,
+            count: u64,
+        }
+        let (mut before, mut after) = (State::<Before>::default(), State::<After>::default());
+        before.entry(Key(b"storm")).count = 3;
+        let mut refusal = String::new();
+        let mut restore = |_, key: &[u8], value: Option<&[u8]>| {
+            after.restore(key, value).unwrap();
+            refusal = State::<u64>::default().restore(key, value).unwrap_err().to_string();
+        };
+        before.snapshot(&mut restore).unwrap();
+        assert_eq!(after.get(Key(b"storm")), Some(&After { largest: 0, count: 3 }));
+        assert_eq!(refusal, r#"what is stored for ["storm"] is not a u64"#);
+    }
+}
