@@ -80,7 +80,7 @@ impl TopologyMaster {
     /// Moves on as far as it can, and returns when to call again.
     pub(super) fn advance(&mut self, goal: Goal, now: Now) -> Option<Instant> {
         self.consider_successor(now.instant);
-        let purpose = self.purpose(goal, now.instant);
+        let mut purpose = self.purpose(goal, now.instant);
         while let Some(stage) = self.next_stage(purpose, now) {
             // Half of what time there is goes to each step.
             let left = match purpose {
@@ -95,6 +95,8 @@ impl TopologyMaster {
                 _ => None,
             };
             self.transition.stage = stage;
+            // Once the seats have changed, nobody is left to move.
+            purpose = self.purpose(goal, now.instant);
         }
         let room = match self.transition.successor {
             Some((_, Verdict::AwaitsRoom { until })) => Some(until),
@@ -189,7 +191,9 @@ impl TopologyMaster {
     /// The workers that must leave their nodes: the number of each, its time, and its spare slot.
     pub(super) fn leavers(&self) -> impl Iterator<Item = (usize, Instant, Option<u32>)> + Clone {
         let seats = &self.history.seats;
-        let mut free = (0..).filter(move |slot| !seats.contains(slot));
+        // A grant that must leave too is no spare.
+        let mut free = (0..)
+            .filter(move |slot| !seats.contains(slot) && self.supervisor.leave(*slot).is_none());
         seats.iter().enumerate().filter_map(move |(number, &slot)| {
             let leave = self.supervisor.leave(slot)?;
             Some((number, leave.by, leave.draining.then(|| free.next()).flatten()))
@@ -210,9 +214,9 @@ impl TopologyMaster {
 
     /// Its seats, spares for those that must move, and the seats that its successor will add.
     pub(super) fn wanted_slots(&self) -> Vec<u32> {
-        let spares = self.leavers().filter(|(_, _, spare)| spare.is_some()).count();
-        let seats = self.history.seats.len();
-        resized(&self.history.seats, (seats + spares).max(self.seats_of_successor()))
+        let mut slots = self.history.seats.clone();
+        slots.extend(self.leavers().filter_map(|(_, _, spare)| spare));
+        resized(&slots, slots.len().max(self.seats_of_successor()))
     }
 
     /// Grants of another size are of no use to it.
