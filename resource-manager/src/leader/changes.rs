@@ -27,6 +27,8 @@ pub struct ChangeWatch {
     pub hand_over: Option<(u32, Result<(), String>)>,
     /// Since when the present master has said that it is ready, with no crash.
     pub steady_since: Option<Instant>,
+    /// What its master said on finishing. A verdict that is on its way may yet replace the revision.
+    pub succeeded: Option<String>,
     pub exits: BTreeMap<GrantId, u32>,
     last_crash: Option<String>,
     keeps_crashing: bool,

@@ -228,6 +228,10 @@ impl Leader {
         let mut due = None;
         if watch.ending {
             // Nothing else matters now.
+        } else if let Some(reason) = watch.change.succeeded.clone() {
+            if !watch.change.decided {
+                self.end_job(state, id, JobState::Succeeded, reason);
+            }
         } else if let Some(left) = time_to_drain(job, now) {
             if left.is_zero() || !has_master || watch.failure.is_some() {
                 self.end_job(state, id, JobState::Killed, String::new());
@@ -343,11 +347,11 @@ impl Leader {
                 self.watch(id).report = cleaned(report, &state.secret_values(id));
                 clean(&mut reason, &state.secret_values(id));
                 if succeeded {
-                    self.end_job(state, id, JobState::Succeeded, reason);
+                    self.watch(id).change.succeeded = Some(reason);
                 } else {
                     self.watch(id).failure = Some(reason);
-                    self.review(state, id, now);
                 }
+                self.review(state, id, now);
             }
             MasterUpdate::HandOver { revision, mut outcome } => {
                 if let Err(reason) = &mut outcome {
