@@ -128,6 +128,9 @@ impl Exchange<'_> {
         let is_current = |known: &crate::state::Node| known.is_ready() && known.spec == spec;
         if !replica.read().state.nodes.get(&node).is_some_and(is_current) {
             self.server.commit(Command::RegisterNode { node, spec }).await?;
+        } else {
+            // An agent that has just restarted cannot tell that a deposed leader's grants are old.
+            self.server.confirm_leadership().await?;
         }
         // Streams of logs that their readers leave unread must not crowd heartbeats out.
         self.connection.quic().set_receive_window(VarInt::MAX);
