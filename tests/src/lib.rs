@@ -12,6 +12,7 @@
 mod harness;
 
 pub use harness::cluster::{Cluster, ClusterBuilder, Daemon};
+pub use harness::network::{Host, Network};
 pub use harness::process::{Output, Running, is_alive, signal};
 pub use harness::user::{Squall, containers};
 pub use harness::wait::{wait_for, wait_until};

@@ -1,4 +1,4 @@
-//! Managers and agents as separate processes on loopback.
+//! Managers and agents as separate processes, on loopback or on the hosts of a network.
 
 use std::net::Ipv4Addr;
 use std::ops::Deref;
@@ -140,12 +140,12 @@ pub struct Daemon {
 
 impl Daemon {
     fn start(user: &Squall, kind: &str, name: &str, flags: &[&str]) -> Self {
-        let (address, data) = (Cluster::unused_address(), user.path(name));
+        let ((user, address), data) = (user.for_daemon(name), user.path(name));
         let args =
             [&[kind, "--data", data.to_str().unwrap(), "--listen", &address], flags].concat();
         let process = user.spawn(&args);
         let args = args.into_iter().map(String::from).collect();
-        let mut daemon = Self { address, data, process, args, user: user.clone() };
+        let mut daemon = Self { address, data, process, args, user };
         daemon.wait_until_started();
         daemon
     }

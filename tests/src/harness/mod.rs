@@ -1,4 +1,5 @@
 pub mod cluster;
+pub mod network;
 pub mod process;
 pub mod user;
 pub mod wait;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{ClusterBuilder, Output, Running, wait_for};
+use crate::{Cluster, ClusterBuilder, Host, Network, Output, Running, wait_for};
 
 /// Runs `squall` in a temporary directory, with a credentials file of its own.
 #[derive(Clone)]
@@ -18,12 +18,29 @@ pub struct Squall {
     home: Arc<TempDir>,
     config: PathBuf,
     env: Vec<(String, String)>,
+    place: Option<(Arc<Network>, Host)>,
 }
 
 impl Squall {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         let home = Arc::new(tempfile::Builder::new().prefix("squall-test-").tempdir().unwrap());
-        Self { binary: binary.into(), config: home.path().join("config.yaml"), home, env: vec![] }
+        let config = home.path().join("config.yaml");
+        Self { binary: binary.into(), config, home, env: vec![], place: None }
+    }
+
+    /// The same user at a host of `network`. Each daemon that it starts gets a host of its own.
+    pub fn at_host(&self, network: &Arc<Network>, host: &str) -> Self {
+        Self { place: Some((network.clone(), network.host(host))), ..self.clone() }
+    }
+
+    /// The user who runs the daemon of that name, and an address for it to listen on.
+    pub(super) fn for_daemon(&self, name: &str) -> (Self, String) {
+        match &self.place {
+            Some((network, _)) => {
+                (self.at_host(network, name), format!("{}:7600", network.host(name).ip))
+            }
+            None => (self.clone(), Cluster::unused_address()),
+        }
     }
 
     pub fn cluster(&self) -> ClusterBuilder {
@@ -64,6 +81,9 @@ impl Squall {
         command.args(args).current_dir(self.home.path()).stdin(Stdio::null());
         command.env("SQUALL_CONFIG", &self.config).env_remove("SQUALL_TOKEN");
         command.env("XDG_CACHE_HOME", self.path(".cache")).envs(self.env.iter().cloned());
+        if let Some((_, host)) = &self.place {
+            host.confine(&mut command);
+        }
         command
     }
 
