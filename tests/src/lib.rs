@@ -9,6 +9,7 @@
 //!
 //! Whatever it starts ends when its value is dropped, and a failing test prints the daemons' logs.
 
+pub mod chaos;
 mod harness;
 
 pub use harness::cluster::{Cluster, ClusterBuilder, Daemon};

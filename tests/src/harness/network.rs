@@ -14,6 +14,9 @@ use std::sync::{Arc, Mutex};
 
 use rustix::thread::{UnshareFlags, move_into_link_name_space};
 
+/// Jumbo frames, since a debug build spends much on each packet of an upload.
+const MTU: u32 = 9000;
+
 #[derive(Clone)]
 struct Namespace(Arc<File>);
 
@@ -99,7 +102,8 @@ impl Network {
         let (ip, namespace) = (Ipv4Addr::new(10, 0, 0, number), Namespace::new());
         let path = format!("/proc/{}/fd/{}", std::process::id(), namespace.0.as_raw_fd());
         self.switch.run(&format!(
-            "ip link add port{number} master switch up type veth peer name eth0 netns {path}"
+            "ip link add port{number} master switch mtu {MTU} up \
+             type veth peer name eth0 mtu {MTU} netns {path}"
         ));
         namespace.run(&format!(
             "ip address add {ip}/24 dev eth0; ip link set eth0 up; ip link set lo up"
