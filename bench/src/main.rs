@@ -1,5 +1,6 @@
 //! Benchmarks, beside their peers. Every run checks its answer.
 
+mod changes;
 mod control;
 mod data;
 mod multilang;
@@ -17,7 +18,9 @@ use report::{Row, Sample};
 type Workload = (&'static str, fn(&Bench) -> Result<Vec<Row>>);
 
 fn workloads() -> impl Iterator<Item = &'static Workload> {
-    [data::WORKLOADS, multilang::WORKLOADS, control::WORKLOADS].into_iter().flatten()
+    [data::WORKLOADS, multilang::WORKLOADS, control::WORKLOADS, changes::WORKLOADS]
+        .into_iter()
+        .flatten()
 }
 
 /// Measures Squall, and the peers that it is compared with

@@ -66,7 +66,8 @@ struct Stage<'a> {
     nomad: Option<PathBuf>,
 }
 
-fn on_stage(bench: &Bench, workload: fn(&Stage) -> Result<Vec<Row>>) -> Result<Vec<Row>> {
+/// For any workload that starts a whole cluster.
+pub fn prepare_host() -> Result<()> {
     ensure!(
         rustix::process::geteuid().is_root(),
         "this workload needs root, to make a network namespace and to isolate containers"
@@ -74,7 +75,11 @@ fn on_stage(bench: &Bench, workload: fn(&Stage) -> Result<Vec<Row>>) -> Result<V
     // Only the first call has an effect.
     tempfile::env::override_temp_dir(ON_DISK.as_ref()).ok();
     let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?)
+}
+
+fn on_stage(bench: &Bench, workload: fn(&Stage) -> Result<Vec<Row>>) -> Result<Vec<Row>> {
+    prepare_host()?;
     let nomad = bench.peers.then(|| nomad::install(&bench.cache()?)).transpose()?;
     // The namespace is this thread's, and that of every thread and process that it starts.
     let perform = || {

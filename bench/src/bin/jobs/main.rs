@@ -6,6 +6,7 @@ mod stall;
 mod styles;
 
 use squall::prelude::*;
+use squall_tests::chaos;
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -17,6 +18,7 @@ fn main() -> Result<ExitCode> {
         ["style", style, tuples] => styles::styled(style, tuples.parse()?),
         ["latency", rate, tuples] => latency::job(rate.parse()?, tuples.parse()?),
         ["stall", path] => stall::job(path),
+        [chaos::JOB, ref args @ ..] => chaos::topology(args)?,
         _ => squall::bail!("no such job: {args:?}"),
     };
     Ok(squall::run(job))
