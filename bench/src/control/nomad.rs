@@ -87,6 +87,8 @@ fn configuration(agent: usize, data: &Path) -> String {
                     "driver.allowlist" = "raw_exec"
                 }}
             }}
+            # By default it polls every task's processes each second, and Squall polls none.
+            telemetry {{ collection_interval = "10m" }}
             plugin "raw_exec" {{
                 config {{ enabled = true }}
             }}"#,
