@@ -214,7 +214,26 @@ impl Leader {
         }
         self.replace_silent_masters(state, late_by > ROLL_CALL_INTERVAL, now);
         self.review_drains(state, now);
+        self.make_room_for_masters(state);
         self.review_leases(state, now);
+    }
+
+    /// Only a master releases a grant whose process has ended, so a job's own finished tasks could
+    /// keep its next master out for ever.
+    fn make_room_for_masters(&mut self, state: &State) {
+        let mut ended = Vec::new();
+        for (&id, job) in state.jobs.iter().filter(|(_, job)| job.master_grant().is_none()) {
+            let has_exited = |grant: &GrantId| {
+                let observed = self.observed.get(grant);
+                observed.is_some_and(|(_, it)| matches!(it.state, ContainerState::Exited(_)))
+            };
+            if let Some(grant) = job.grants.values().copied().find(has_exited)
+                && !self.scheduler.has_room_for_master(id)
+            {
+                ended.push((grant, "its job needed the room for a master".to_owned()));
+            }
+        }
+        self.end_grants(ended);
     }
 
     pub(super) fn announce_grant(&mut self, node: NodeId, grant: GrantId, news: News) {
