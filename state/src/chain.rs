@@ -74,7 +74,8 @@ impl Chain {
         Ok(())
     }
 
-    fn fetch(&mut self) -> Result<()> {
+    /// Makes the local copies, unless that has been done.
+    pub fn fetch(&mut self) -> Result<()> {
         for Segment { blob, .. } in &self.segments[self.files.len()..] {
             let file = NamedTempFile::new()?.into_temp_path();
             self.store.get(*blob, &file).with_context(|| format!("cannot fetch segment {blob}"))?;

@@ -5,6 +5,7 @@ mod changes;
 mod contexts;
 mod daemons;
 mod dev;
+mod export;
 mod jobs;
 mod logs;
 mod managers;

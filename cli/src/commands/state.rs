@@ -19,6 +19,8 @@ pub enum Command {
         #[arg(long, value_name = "T")]
         tenant: Option<TenantName>,
     },
+    /// Print each key of a job's last checkpoint, as a line of JSON
+    Export(Job),
     /// Delete the state that an ended job has left
     Remove(Job),
 }
@@ -27,6 +29,7 @@ impl Command {
     pub async fn execute(self, client: &Client, json: bool) -> Result<()> {
         match self {
             Self::List { tenant } => list(client, tenant, json).await,
+            Self::Export(job) => super::export::export(client, job.into()).await,
             Self::Remove(job) => Ok(client.call(RemoveState { job: job.into() }).await?),
         }
     }

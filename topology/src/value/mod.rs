@@ -5,6 +5,7 @@ mod json;
 pub(crate) mod key;
 pub(crate) mod packed;
 mod parse;
+mod serial;
 
 pub use convert::{Cell, FromValue, ToValue, WrongType};
 pub use packed::{List, MAX_DEPTH, Map, Pack, Packer};

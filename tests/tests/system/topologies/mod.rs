@@ -4,6 +4,7 @@ mod access;
 mod acking;
 mod flow;
 mod groupings;
+mod state;
 mod word_count;
 
 use serde_json::Value;
