@@ -40,6 +40,7 @@ pub use hashbrown::HashMap;
 pub use squall_connectors as connectors;
 pub use squall_executor::testing;
 pub use squall_multilang as multilang;
+pub use squall_operators::*;
 pub use squall_topology::*;
 
 /// What most topologies need.
@@ -47,6 +48,7 @@ pub mod prelude {
     pub use std::process::ExitCode;
 
     pub use squall_connectors::{FileSpout, Print, words};
+    pub use squall_operators::{Flow, Windowed, Windows};
     pub use squall_topology::{
         AsyncBolt, AsyncOutput, AsyncSpout, ConcurrentBolt, ConcurrentSpout,
     };

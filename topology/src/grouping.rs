@@ -29,6 +29,15 @@ pub enum Grouping {
 }
 
 impl Grouping {
+    /// The fields that decide alone which task a tuple goes to.
+    pub(crate) fn state_key(&self) -> Option<&[String]> {
+        match self {
+            Self::Fields(key) => Some(key),
+            Self::Global => Some(&[]),
+            _ => None,
+        }
+    }
+
     /// `choose(tuple, tasks, chosen)` adds the tasks that should get the tuple to `chosen`. Each
     /// sending task has its own clone of it.
     pub fn custom<F>(choose: F) -> Self

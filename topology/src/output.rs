@@ -1,11 +1,12 @@
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::engine::{Anchor, Emitter, Lineage, Root, Target};
+use crate::engine::{Anchor, Emitter, Fault, Lineage, Root, Target};
 use crate::kept::Holdings;
 use crate::state::{Keys, Timers};
-use crate::{Clock, END_OF_TIME, Kept, Key, TaskId, Tuple};
+use crate::{Clock, END_OF_TIME, Kept, Key, Result, TaskId, Tuple};
 
 /// Where a bolt emits.
 ///
@@ -59,12 +60,18 @@ impl Output {
         Emit::new(&mut self.emitter, Anchor::NONE)
     }
 
-    /// Starts a tuple that is made of managed state, which replaying the input would not make again.
-    /// If it fails, the job goes back to its last checkpoint. Outside `execute`, a bolt with state
-    /// emits so by default.
-    pub fn of_state(&mut self) -> Emit<'_> {
-        let anchor = self.emitter.anchor(&[Root::STATE]);
-        Emit::new(&mut self.emitter, anchor)
+    /// For emitting what is made of managed state, which replaying the input would not make again.
+    /// If such a tuple fails, or `emit` does, the job goes back to its last checkpoint. Outside
+    /// `execute`, a bolt with state emits so by default.
+    pub fn of_state(&mut self, emit: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let before = self.lineage.replace_anchor((self.emitter.anchor(&[Root::STATE]), u32::MAX));
+        let outcome = catch_unwind(AssertUnwindSafe(|| emit(self)));
+        self.lineage.replace_anchor(before);
+        if !matches!(outcome, Ok(Ok(()))) {
+            let cause = "it failed while emitting from its state".to_owned();
+            self.emitter.fault(Fault::of_tuple(vec![Root::STATE], cause, None));
+        }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Starts a tuple anchored to these kept tuples alone: if it fails, so do all their messages.

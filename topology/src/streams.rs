@@ -9,6 +9,17 @@ pub const DEFAULT_STREAM: &str = "default";
 pub struct Streams {
     pub(crate) declared: Vec<Stream>,
     pub(crate) inputs: Vec<Vec<String>>,
+    pub(crate) feeds: Vec<Feed>,
+}
+
+/// How one of a bolt's inputs reaches it.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    pub component: String,
+    /// The fields of [`Output::key`](crate::Output::key), if it is routed by key.
+    pub key: Option<Vec<String>>,
+    /// Whether it brings a watermark.
+    pub timed: bool,
 }
 
 impl Streams {
@@ -33,5 +44,10 @@ impl Streams {
     /// The fields of each of the bolt's inputs, for a bolt whose output follows its input.
     pub fn inputs(&self) -> &[Vec<String>] {
         &self.inputs
+    }
+
+    /// In the order of [`Self::inputs`].
+    pub fn feeds(&self) -> &[Feed] {
+        &self.feeds
     }
 }

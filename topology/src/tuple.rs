@@ -27,6 +27,11 @@ pub trait FromRow<'a>: Sized {
     fn from_row(row: Row<'a>, columns: &[usize]) -> Result<Self, Mismatch>;
 }
 
+/// A struct with `#[derive(Tuple)]`, whatever it borrows from.
+pub trait Record: 'static {
+    type At<'a>: Tuple + FromRow<'a>;
+}
+
 /// A field is missing, or of another type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -71,8 +76,12 @@ impl<'a> Row<'a> {
 
     /// Reads the row as a struct, for a bolt whose inputs differ in shape.
     pub fn parse<T: FromRow<'a>>(self) -> Result<T, Mismatch> {
-        let columns: Result<Vec<_>, _> = T::READS.iter().map(|name| self.column(name)).collect();
-        T::from_row(self, &columns?)
+        T::from_row(self, &self.columns(T::READS)?)
+    }
+
+    /// The place of each of these fields.
+    pub fn columns(self, names: &[&str]) -> Result<Vec<usize>, Mismatch> {
+        names.iter().map(|name| self.column(name)).collect()
     }
 
     #[inline]

@@ -23,6 +23,7 @@ enum Contestant {
     BareLoop,
     Squall(&'static [&'static str]),
     Manifest,
+    Fluent,
     Timely { processes: u32 },
 }
 
@@ -34,9 +35,11 @@ pub fn throughput(bench: &Bench) -> Result<Vec<Row>> {
         Contestant::Timely { processes: 1 },
         Contestant::Squall(&["--workers", "2"]),
         Contestant::Timely { processes: 2 },
+        Contestant::Squall(&["--guarantee", "at-least-once"]),
         Contestant::Squall(&["--guarantee", "at-most-once"]),
         Contestant::Squall(&["--splitters", "10", "--counters", "20"]),
         Contestant::Manifest,
+        Contestant::Fluent,
     ];
     let samples = bench.interleave(&contestants, |contestant| {
         let run = match contestant {
@@ -47,11 +50,18 @@ pub fn throughput(bench: &Bench) -> Result<Vec<Row>> {
             }
             Contestant::Squall(args) => squall(bench, &input, args)?,
             Contestant::Manifest => manifest(bench, &input)?,
+            Contestant::Fluent => {
+                let mut command = bench.run_job("bench-jobs")?;
+                command.arg("fluent").arg(&input.path);
+                input.check(measure([command], &bench.binary("squall")?)?)?
+            }
             Contestant::Timely { processes } => timely(bench, &input, *processes)?,
         };
         Ok(run.sample(WORDS as f64 / 1e6 / run.seconds))
     })?;
-    let [bare, one, timely_one, two, timely_two, unacked, wide, manifest] = &samples[..] else {
+    let [bare, one, timely_one, two, timely_two, acked, unacked, wide, manifest, fluent] =
+        &samples[..]
+    else {
         unreachable!()
     };
     let (one_worker, two_workers) = (
@@ -63,7 +73,9 @@ pub fn throughput(bench: &Bench) -> Result<Vec<Row>> {
         one_worker.beside("timely, two threads", timely_one, 2.0),
         two_workers.clone().beside("bare loop", bare, 0.35),
         two_workers.beside("timely, two processes", timely_two, 2.0),
-        Row::new("word-count, cost of acking", RATE, one).beside("at-most-once", unacked, 0.85),
+        Row::new("word-count, cost of acking", RATE, acked).beside("at-most-once", unacked, 0.85),
+        Row::new("word-count, cost of exactly-once", RATE, one).beside("at-least-once", acked, 0.8),
+        Row::new("word-count, fluent API", RATE, fluent).beside("bolts", one, 1.0),
         Row::new("word-count, 10 splitters and 20 counters", RATE, wide)
             .beside("default", one, 0.7),
         Row::new("word-count, manifest of built-ins", RATE, manifest).beside("Rust", one, None),

@@ -13,6 +13,7 @@ use squall_topology::Value;
 use super::component::{Role, Slot};
 use super::reader::{Item, Section, all};
 use super::text::Text;
+use super::windows::{self, GAP, LENGTH, SLIDE, TIME};
 
 pub struct Builtin {
     pub name: &'static str,
@@ -99,6 +100,38 @@ pub const BUILTINS: &[Builtin] = &[
         emits: "the fields in `fields`",
         settings: &[("fields", "The fields to keep, in order. Required")],
         add: project,
+    },
+    Builtin {
+        name: "window",
+        role: Role::Bolt,
+        about: "Aggregates the windows of each key that it is grouped by",
+        emits: "the key's fields, start and end (for time), and the names in `aggregate`",
+        settings: &[
+            LENGTH,
+            SLIDE,
+            GAP,
+            TIME,
+            (
+                "aggregate",
+                "Such as {n: count, total: {sum: price}}; also mean, min, max and list. Default: {count: count}",
+            ),
+        ],
+        add: windows::window,
+    },
+    Builtin {
+        name: "join",
+        role: Role::Bolt,
+        about: "Joins its first input with the others, by their `by` fields, within windows",
+        emits: "the fields in `select`",
+        settings: &[
+            LENGTH,
+            SLIDE,
+            GAP,
+            TIME,
+            ("select", "Such as [user, orders.price], or {name: orders.price}. Required"),
+            ("kind", "inner or left. Default: inner"),
+        ],
+        add: windows::join,
     },
     Builtin {
         name: "print",

@@ -16,6 +16,7 @@ mod tests;
 mod text;
 mod topology;
 mod variables;
+mod windows;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};

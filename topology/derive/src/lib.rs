@@ -22,11 +22,12 @@ fn expand(input: &DeriveInput) -> syn::Result<proc_macro2::TokenStream> {
     };
     let Data::Struct(data) = &input.data else { return Err(unsupported()) };
     let Fields::Named(fields) = &data.fields else { return Err(unsupported()) };
-    let lifetime = match (input.generics.params.len(), input.generics.lifetimes().count()) {
-        (0, _) => quote!(),
-        (1, 1) => quote!(<'row>),
-        _ => return Err(unsupported()),
-    };
+    let (lifetime, forever) =
+        match (input.generics.params.len(), input.generics.lifetimes().count()) {
+            (0, _) => (quote!(), quote!()),
+            (1, 1) => (quote!(<'row>), quote!(<'static>)),
+            _ => return Err(unsupported()),
+        };
 
     let root = crate_path(input)?;
     let idents: Vec<_> = fields.named.iter().filter_map(|field| field.ident.as_ref()).collect();
@@ -49,6 +50,10 @@ fn expand(input: &DeriveInput) -> syn::Result<proc_macro2::TokenStream> {
                     _ => unreachable!("a field past the tuple's width"),
                 }
             }
+        }
+
+        impl #root::Record for #name #forever {
+            type At<'row> = #name #lifetime;
         }
 
         impl<'row> #root::FromRow<'row> for #name #lifetime {

@@ -10,7 +10,7 @@ use squall_protocol::Name;
 use super::{Draft, Source, Topology};
 use crate::engine::{Factory, Program};
 use crate::plan::{self, Component, Input, Plan, Settings, Stream};
-use crate::{DEFAULT_STREAM, Grouping, Guarantee, States, Streams};
+use crate::{DEFAULT_STREAM, Feed, Grouping, Guarantee, States, Streams};
 
 /// One thing wrong with a topology.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -204,7 +204,14 @@ fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
         if inputs.len() == draft.inputs.len() {
             let fields =
                 |input: &Input| components[input.component].streams[input.stream].fields.clone();
-            let streams = declare(draft, inputs.iter().map(fields).collect(), problems);
+            let feed = |input: &Input| Feed {
+                component: components[input.component].name.clone(),
+                key: input.grouping.state_key().map(<[_]>::to_vec),
+                timed: components[input.component].timed,
+            };
+            let (fields, feeds) = inputs.iter().map(|it| (fields(it), feed(it))).unzip();
+            let streams =
+                declare(draft, Streams { declared: Vec::new(), inputs: fields, feeds }, problems);
             known[index] = streams.is_some();
             components[index].streams = streams.unwrap_or_default();
             components[index].timed = draft.event_time.is_some()
@@ -224,12 +231,7 @@ fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
     components
 }
 
-fn declare(
-    draft: &Draft,
-    inputs: Vec<Vec<String>>,
-    problems: &mut Problems,
-) -> Option<Vec<Stream>> {
-    let mut streams = Streams { declared: Vec::new(), inputs };
+fn declare(draft: &Draft, mut streams: Streams, problems: &mut Problems) -> Option<Vec<Stream>> {
     let declared = match &draft.factory {
         Factory::Spout(make) => make().declare(&mut streams),
         Factory::Bolt(make) => make().declare(&mut streams),

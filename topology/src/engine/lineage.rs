@@ -146,9 +146,11 @@ impl Lineage {
         (self.executing, self.anchor, self.boundary) = (false, Anchor::NONE, u32::MAX);
     }
 
-    /// Sets the anchor of what is emitted outside a slice.
-    pub(super) fn set_anchor(&mut self, anchor: Anchor) {
-        (self.anchor, self.boundary) = (anchor, u32::MAX);
+    /// Swaps the anchor, and the row before which it holds.
+    pub(crate) fn replace_anchor(&mut self, anchor: (Anchor, u32)) -> (Anchor, u32) {
+        let before = (self.anchor, self.boundary);
+        (self.anchor, self.boundary) = anchor;
+        before
     }
 
     /// The anchor of the row at hand.

@@ -201,11 +201,11 @@ impl Output {
         call: impl FnOnce(&mut Self) -> T,
     ) -> T {
         let anchor = if of_state { self.emitter.anchor(&[Root::STATE]) } else { Anchor::NONE };
-        self.lineage.set_anchor(anchor);
+        self.lineage.replace_anchor((anchor, u32::MAX));
         self.keys.fixed = timer.map(|timer| timer.key.clone());
         let outcome = call(self);
         self.keys.fixed = None;
-        self.lineage.set_anchor(Anchor::NONE);
+        self.lineage.replace_anchor((Anchor::NONE, u32::MAX));
         outcome
     }
 

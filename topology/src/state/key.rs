@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::plan::Plan;
 use crate::value::packed::List;
 use crate::value::{Cell, Pack, Packer, key};
-use crate::{Grouping, Row, TaskId, Tuple, Value, ValueRef};
+use crate::{Row, TaskId, Tuple, Value, ValueRef};
 
 /// Its group follows from its values.
 const ROUTED: u8 = 0xff;
@@ -168,11 +168,7 @@ impl Keys {
         let columns = plan.component_of(task).inputs.iter().map(|input| {
             let fields = &plan.source(input).1.fields;
             let column = |name| fields.iter().position(|field| field == name);
-            match &input.grouping {
-                Grouping::Fields(key) => Some(key.iter().filter_map(column).collect()),
-                Grouping::Global => Some(Vec::new()),
-                _ => None,
-            }
+            Some(input.grouping.state_key()?.iter().filter_map(column).collect())
         });
         let (own_group, bytes) = (plan.key_groups(task).start as u16, Vec::new());
         Self { columns: columns.collect(), only_column: None, own_group, fixed: None, bytes }

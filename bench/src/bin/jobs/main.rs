@@ -1,6 +1,7 @@
 //! The topologies that the benchmarks run, written as a user would write them.
 
 mod ends;
+mod fluent;
 mod latency;
 mod stall;
 mod styles;
@@ -17,6 +18,7 @@ fn main() -> Result<ExitCode> {
         }
         ["style", style, tuples] => styles::styled(style, tuples.parse()?),
         ["latency", rate, tuples] => latency::job(rate.parse()?, tuples.parse()?),
+        ["fluent", path] => fluent::job(path),
         ["stall", path] => stall::job(path),
         [chaos::JOB, ref args @ ..] => chaos::topology(args)?,
         _ => squall::bail!("no such job: {args:?}"),

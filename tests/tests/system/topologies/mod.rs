@@ -5,6 +5,7 @@ mod acking;
 mod flow;
 mod groupings;
 mod state;
+mod windows;
 mod word_count;
 
 use serde_json::Value;
