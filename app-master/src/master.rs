@@ -38,6 +38,8 @@ pub enum Event {
     Allocation(Allocation),
     /// The last [`Action::WriteRecord`] is stored.
     RecordWritten,
+    /// It was not stored, because it lists state that the managers do not have.
+    RecordRefused,
     /// The first of a session has all of the job's containers on that node.
     Containers(NodeId, Vec<ContainerReport>),
     AgentLost(NodeId),

@@ -24,6 +24,23 @@ impl Bolt for Count {
 
     fn declare(&self, streams: &mut Streams) -> Result<()> {
         streams.fields(DEFAULT_STREAM, &[self.by.names(), &["count".to_owned()]].concat());
+        let by = self.by.names();
+        for feed in streams.feeds().iter().filter(|_| streams.parallelism() > 1) {
+            let scatters = match &feed.grouping {
+                Grouping::Fields(key) => !key.iter().all(|field| by.contains(field)),
+                // The others are chosen on purpose.
+                other => {
+                    matches!(other, Grouping::Shuffle | Grouping::LocalOrShuffle | Grouping::None)
+                }
+            };
+            anyhow::ensure!(
+                !scatters,
+                "each of its tasks would count only a part of each key: give its input from `{}` \
+                 the fields grouping, by {}",
+                feed.component,
+                by.join(", ")
+            );
+        }
         self.by.check(streams)
     }
 

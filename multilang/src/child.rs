@@ -75,8 +75,7 @@ impl Child {
         let mut command = shell.command()?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let spawned = command.process_group(0).spawn();
-        let mut process =
-            spawned.with_context(|| format!("cannot run {:?}", command.get_program()))?;
+        let mut process = spawned.with_context(|| crate::cannot_run(command.get_program()))?;
         let pidfd = pidfd_open(Pid::from_child(&process), PidfdFlags::empty());
         let pipes = process.stdin.take().zip(process.stdout.take()).zip(process.stderr.take());
         let group = Group(Some(process));

@@ -1,6 +1,6 @@
 //! Cuts a child's output into frames. No I/O.
 
-/// Follows every message, in both directions.
+/// Follows every message, in both directions. A child may end either line with CRLF.
 pub const END: &[u8] = b"\nend\n";
 
 #[derive(Default)]
@@ -25,19 +25,31 @@ impl Frames {
     }
 
     pub fn has_frame(&mut self) -> bool {
-        let found = memchr::memmem::find(&self.buffer[self.searched..], END);
-        self.searched = match found {
-            Some(at) => self.searched + at,
-            None => self.buffer.len().saturating_sub(END.len() - 1).max(self.start),
-        };
-        found.is_some()
+        self.find_end().is_some()
     }
 
     pub fn take(&mut self) -> Option<&[u8]> {
-        let frame = self.has_frame().then_some(self.start..self.searched)?;
-        self.start = frame.end + END.len();
-        self.searched = self.start;
+        let next = self.find_end()?;
+        let frame =
+            std::mem::replace(&mut self.start, next)..std::mem::replace(&mut self.searched, next);
         Some(&self.buffer[frame])
+    }
+
+    /// Leaves `searched` at the end of the first frame, and gives the start of the next.
+    fn find_end(&mut self) -> Option<usize> {
+        const WORD: &[u8] = b"\nend";
+        while let Some(at) = memchr::memmem::find(&self.buffer[self.searched..], WORD) {
+            self.searched += at;
+            let after = self.searched + WORD.len();
+            match self.buffer[after..] {
+                [b'\n', ..] => return Some(after + 1),
+                [b'\r', b'\n', ..] => return Some(after + 2),
+                [] | [b'\r'] => return None,
+                _ => self.searched += 1,
+            }
+        }
+        self.searched = self.buffer.len().saturating_sub(WORD.len() - 1).max(self.searched);
+        None
     }
 
     /// What has not been taken.
@@ -52,7 +64,7 @@ mod tests {
 
     #[test]
     fn frames_are_the_same_wherever_reads_end() {
-        let output = b"{\"a\":\n\"end\"}\nend\n[]\nend\n\nend\nending\nen";
+        let output = b"{\"a\":\n\"end\"}\nend\n[]\r\nend\r\n\nend\nending\nen";
         for size in 1..output.len() {
             let (mut frames, mut seen) = (Frames::default(), Vec::new());
             for piece in output.chunks(size) {
@@ -61,7 +73,7 @@ mod tests {
                     seen.push(String::from_utf8(frame.to_vec()).unwrap());
                 }
             }
-            assert_eq!(seen, ["{\"a\":\n\"end\"}", "[]", ""]);
+            assert_eq!(seen, ["{\"a\":\n\"end\"}", "[]\r", ""]);
             assert_eq!(frames.rest(), b"ending\nen");
         }
     }

@@ -32,5 +32,5 @@ mod supervisor;
 mod watcher;
 
 pub use bolt::ShellBolt;
-pub use shell::Shell;
+pub use shell::{Shell, cannot_run};
 pub use spout::ShellSpout;

@@ -1,4 +1,5 @@
 use std::ffi::OsString;
+use std::io::Read;
 use std::process::Command;
 use std::sync::Arc;
 
@@ -36,4 +37,26 @@ impl Shell {
         }
         Ok(command)
     }
+}
+
+/// Opens the error of a command that did not start, with the likely cause: the system's own error
+/// is the same for several.
+pub fn cannot_run(program: &std::ffi::OsStr) -> String {
+    let (name, contents) = (program.to_string_lossy(), std::fs::File::open(program));
+    let mut start = Vec::new();
+    let exists = contents.and_then(|file| file.take(256).read_to_end(&mut start)).is_ok();
+    let first_line =
+        String::from_utf8_lossy(start.split(|&byte| byte == b'\n').next().unwrap_or(&[]));
+    let hint = if exists && !name.contains('/') {
+        format!(" (for the file in the job's folder, write ./{name})")
+    } else if first_line.starts_with("#!") && first_line.ends_with('\r') {
+        " (its #! line ends in a carriage return: save it with LF line endings)".to_owned()
+    } else if let Some(interpreter) = first_line.strip_prefix("#!") {
+        format!(" (a script for {:?})", interpreter.trim())
+    } else if !exists && name.contains(' ') {
+        " (give the program and each argument as an item of the list)".to_owned()
+    } else {
+        String::new()
+    };
+    format!("cannot run {program:?}{hint}")
 }

@@ -44,7 +44,9 @@ pub fn describe(status: ExitStatus, exceeded_memory: Option<u64>, stderr_tail: &
     let tail = String::from_utf8_lossy(stderr_tail)
         .replace(|c: char| c.is_control() && c != '\n' && c != '\t', "");
     if !tail.trim().is_empty() {
-        reason = format!("{reason}: {}", tail.trim());
+        // What a process wrote before a signal need have nothing to do with it.
+        let joint = if status.code().is_some() { ":" } else { "; its last output was:" };
+        reason = format!("{reason}{joint} {}", tail.trim());
     }
     because(kind, &reason)
 }

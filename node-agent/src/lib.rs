@@ -33,7 +33,7 @@ mod tenants;
 pub use agent::{Agent, Containers, end_containers, start};
 pub use config::{Config, DEFAULT_CONTAINER_DISK_BYTES, Mode};
 pub use isolation::CannotIsolate;
-pub use shim::{SHIM_COMMAND, shim_main};
+pub use shim::{SHIM_COMMAND, output_failure, shim_main};
 
 /// Runs work that blocks off the runtime's threads, and passes on its panic.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -56,7 +56,7 @@ service! {
         ReadRecord -> Record,
         WriteRecord -> u64,
         ListState -> Vec<StateInfo>,
-        ReadState -> Record,
+        ReadState -> (TenantName, Record),
         RemoveState -> (),
         Peer -> (),
     }

@@ -10,6 +10,7 @@ pub struct Streams {
     pub(crate) declared: Vec<Stream>,
     pub(crate) inputs: Vec<Vec<String>>,
     pub(crate) feeds: Vec<Feed>,
+    pub(crate) parallelism: u32,
 }
 
 /// How one of a bolt's inputs reaches it.
@@ -18,6 +19,7 @@ pub struct Feed {
     pub component: String,
     /// The fields of [`Output::key`](crate::Output::key), if it is routed by key.
     pub key: Option<Vec<String>>,
+    pub grouping: crate::Grouping,
     /// Whether it brings a watermark.
     pub timed: bool,
 }
@@ -44,6 +46,10 @@ impl Streams {
     /// The fields of each of the bolt's inputs, for a bolt whose output follows its input.
     pub fn inputs(&self) -> &[Vec<String>] {
         &self.inputs
+    }
+
+    pub fn parallelism(&self) -> u32 {
+        self.parallelism
     }
 
     /// In the order of [`Self::inputs`].

@@ -293,7 +293,10 @@ impl Master for CommandMaster {
                 self.supervisor.handle_containers(node, reports, now.instant);
             }
             Event::AgentLost(node) => self.supervisor.handle_agent_lost(node),
-            Event::WorkerReport(..) | Event::WorkerLost(_) | Event::Taps(_) => {}
+            Event::RecordRefused
+            | Event::WorkerReport(..)
+            | Event::WorkerLost(_)
+            | Event::Taps(_) => {}
         }
         while let Some((slot, change)) = self.supervisor.next_change() {
             self.handle_change(slot, change, now);

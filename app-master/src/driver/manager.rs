@@ -56,17 +56,21 @@ pub async fn write_records(
     loop {
         records.changed().await.expect("the driver outlives its tasks");
         let latest = records.borrow_and_update().clone();
-        version = loop {
+        let event = loop {
             let record = Record { version, ..latest.clone() };
             match insist(client, WriteRecord { attempt, record }).await {
                 // Only this attempt can write, so a try whose answer was lost has applied.
                 Err(Error::Refused(Refusal::Conflict(_))) => {
                     version = read_record(client).await?.version;
                 }
-                written => break written?,
+                Err(Error::Refused(Refusal::NotFound(_))) => break Event::RecordRefused,
+                written => {
+                    version = written?;
+                    break Event::RecordWritten;
+                }
             }
         };
-        events.send((None, Event::RecordWritten)).await.ok();
+        events.send((None, event)).await.ok();
     }
 }
 

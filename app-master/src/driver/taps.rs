@@ -110,7 +110,7 @@ impl Taps {
         if !self.components.iter().any(|known| known == component) {
             let known = self.components.join(", ");
             return Some(Refusal::NotFound(format!(
-                "the job has no component {component:?}; it has {known}"
+                "the job has no component {component:?} that emits tuples; it has {known}"
             )));
         }
         (self.samples.receiver_count() >= MAX_READERS)

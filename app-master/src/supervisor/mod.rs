@@ -243,8 +243,9 @@ impl Supervisor {
         if container.stage == Stage::Unknown {
             container.stage = Stage::Starting;
             container.epoch = Some(report.epoch);
-            container.launches = report.restarts + 1;
             container.foreign = report.revision != self.revision;
+            // Making way for another revision is no restart.
+            container.launches = report.restarts + u32::from(!container.foreign);
             if container.foreign {
                 container.stopping = Some((GRACE, "its job has been changed".to_owned()));
             }

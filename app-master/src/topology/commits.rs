@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use squall_executor::Setbacks;
 use squall_executor::control::{Phase, Setback};
 use squall_protocol::limits::MAX_RECORD_BYTES;
+use squall_state::Checkpoint;
 use squall_topology::engine::{Barrier, Occasion};
 
 use super::TopologyMaster;
@@ -21,10 +22,10 @@ pub const SLOW_AFTER: Duration = Duration::from_secs(10);
 pub struct Commits {
     /// The latest that the present workers have been told of.
     pub barrier: Barrier,
-    /// The number of the checkpoint in the stored record.
-    pub stored: u64,
+    /// The checkpoint in the stored record.
+    pub stored: Checkpoint,
     /// That in the record being written.
-    pub storing: u64,
+    pub storing: Checkpoint,
     pub began: Instant,
     /// What the workers had done by then.
     work: u64,
@@ -35,11 +36,19 @@ pub struct Commits {
 }
 
 impl Commits {
-    pub fn new(stored: u64, now: Instant) -> Self {
+    pub fn new(stored: &Checkpoint, now: Instant) -> Self {
         let (barrier, work, moved, setbacks, in_a_row) = Default::default();
-        let mut commits =
-            Self { barrier, stored, storing: stored, began: now, work, moved, setbacks, in_a_row };
-        commits.restart(stored, now);
+        let mut commits = Self {
+            barrier,
+            stored: stored.clone(),
+            storing: stored.clone(),
+            began: now,
+            work,
+            moved,
+            setbacks,
+            in_a_row,
+        };
+        commits.restart(stored.number, now);
         commits
     }
 
@@ -51,7 +60,7 @@ impl Commits {
 
     /// Whether a checkpoint has begun that is not yet stored.
     pub fn is_open(&self) -> bool {
-        self.barrier.number > self.stored
+        self.barrier.number > self.stored.number
     }
 }
 
@@ -152,6 +161,20 @@ impl TopologyMaster {
         } else {
             self.recorder.outdated = true;
         }
+    }
+
+    /// The managers lack segments that the workers have built on, as after a recovery from a backup.
+    pub(super) fn handle_refusal(&mut self, now: Now) {
+        self.recorder.written();
+        let cause = "the managers have lost part of its state";
+        if self.commits.storing.blobs() == self.commits.stored.blobs() {
+            self.failed.get_or_insert(format!("{cause}: submit it with --fresh"));
+            self.recorder.outdated = false;
+            return;
+        }
+        self.history.checkpoint = self.commits.stored.clone();
+        self.recorder.outdated = true;
+        self.roll_back(Setback { cause: cause.to_owned(), culprit: None }, now);
     }
 
     pub(super) fn roll_back(&mut self, setback: Setback, now: Now) {

@@ -37,7 +37,8 @@ const ADOPTION_TIME: Duration = Duration::from_secs(2);
 
 /// Supervises the topology until the manager ends it.
 pub fn run_topology(context: Context, plan: Arc<Plan>) -> anyhow::Result<()> {
-    let components = plan.components.iter().map(|component| component.name.clone()).collect();
+    let emitting = plan.components.iter().filter(|component| !component.streams.is_empty());
+    let components = emitting.map(|component| component.name.clone()).collect();
     crate::driver::run(&context, components, |stored, now| {
         TopologyMaster::new(plan, Post::of(&context), stored, now)
     })
@@ -84,7 +85,7 @@ impl TopologyMaster {
             recorder: Recorder::default(),
             unbound: false,
             crew: Crew::default(),
-            commits: Commits::new(history.checkpoint.number, now.instant),
+            commits: Commits::new(&history.checkpoint, now.instant),
             transition: Transition::default(),
             crashes: BTreeMap::new(),
             launch_after: None,
@@ -226,7 +227,7 @@ impl TopologyMaster {
 
     fn direct(&mut self, goal: Goal, actions: &mut Vec<Action>) {
         let (barrier, limit) = (self.commits.barrier, self.commits.setbacks.limit());
-        let committed = self.commits.stored.min(barrier.number);
+        let committed = self.commits.stored.number.min(barrier.number);
         if self.crew.assigned {
             let orders = Orders { mode: self.mode(goal), barrier, committed, limit };
             self.crew.assign(&self.history.seats, orders, self.supervisor.managers());
@@ -291,7 +292,7 @@ impl TopologyMaster {
                 .retain(|name, _| self.plan.component(name).is_some());
         }
         if self.recorder.write(|| Stored::Topology(self.history.clone()), actions) {
-            self.commits.storing = self.history.checkpoint.number;
+            self.commits.storing.clone_from(&self.history.checkpoint);
         }
     }
 }
@@ -304,9 +305,10 @@ impl Master for TopologyMaster {
             }
             Event::RecordWritten => {
                 self.recorder.written();
-                self.commits.stored = self.commits.storing;
+                self.commits.stored.clone_from(&self.commits.storing);
                 self.unbound &= !self.recorder.is_settled();
             }
+            Event::RecordRefused => self.handle_refusal(now),
             Event::Containers(node, reports) => {
                 self.supervisor.handle_containers(node, reports, now.instant);
             }

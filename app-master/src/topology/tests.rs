@@ -146,6 +146,29 @@ fn a_setback_restarts_all_but_not_before_a_commit_under_way_is_stored() {
 }
 
 #[test]
+fn workers_that_are_ahead_of_a_recovered_record_go_back_to_it() {
+    let mut rig = running(Kind::Stateful);
+    rig.pass(SECOND);
+    let begun = orders(&mut rig);
+    rig.confirms_writes = false;
+    let segment =
+        squall_state::Segment { blob: squall_protocol::BlobHash([1; 32]), bytes: 1, groups: 0..1 };
+    let part = Part { component: "count".into(), segments: vec![segment], ..Part::default() };
+    let prepared = Some(Prepared { number: begun.barrier.number, parts: vec![part; 2] });
+    for slot in 0..2 {
+        tell(
+            &mut rig,
+            slot,
+            WorkerReport { prepared: prepared.clone(), ..report(Phase::Running, 10) },
+        );
+    }
+    rig.confirms_writes = true;
+    rig.send(Event::RecordRefused);
+    assert_eq!((rig.cluster.launches.len(), &rig.outcome), (4, &None));
+    assert_eq!(rig.directives[0].1, Directive::Resume(Resume::default()));
+}
+
+#[test]
 fn a_handover_waits_for_room_and_then_pauses_commits_and_closes() {
     let mut rig = running(Kind::Plain);
     propose(&mut rig, 3, Kind::Plain);

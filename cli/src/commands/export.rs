@@ -3,11 +3,11 @@
 use std::io::{BufWriter, Write, stdout};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use squall_app_master::Stored;
 use squall_client::Client;
 use squall_protocol::job::JobRef;
-use squall_protocol::manager::{ListState, ReadState};
+use squall_protocol::manager::ReadState;
 use squall_state::{Chain, Entry, ManagerStore, Store};
 use squall_topology::{Key, Value};
 use tokio::runtime::Handle;
@@ -48,14 +48,8 @@ pub async fn export(client: &Client, job: JobRef) -> Result<()> {
 
 /// The inner error is one of fetching segments.
 async fn fetch(client: &Client, job: &JobRef) -> Result<Result<Vec<(String, Chain)>>> {
-    let stored = Stored::decode(&client.call(ReadState { job: job.clone() }).await?.bytes)?;
-    let kept = client.call(ListState { tenant: job.tenant.clone() }).await?;
-    let is_meant = |tenant| job.tenant.as_ref().is_none_or(|wanted| wanted == tenant);
-    let owners = kept.iter().filter(|it| it.name == job.name && is_meant(&it.tenant));
-    // With no tenant given it is the caller's own, which lies above any other that they can see.
-    let tenant =
-        owners.map(|it| &it.tenant).min_by_key(|it| (it.as_str() != "default", it.as_str().len()));
-    let tenant = tenant.context("its state has just been removed")?.clone();
+    let (tenant, record) = client.call(ReadState { job: job.clone() }).await?;
+    let stored = Stored::decode(&record.bytes)?;
     let store: Arc<dyn Store> =
         Arc::new(ManagerStore { client: client.clone(), tenant, runtime: Handle::current() });
     let components = stored.checkpoint().map(|it| it.components.clone()).unwrap_or_default();

@@ -41,7 +41,7 @@ pub struct Logs {
 
 #[derive(Args)]
 struct Filter {
-    /// Only what this spout or bolt logged
+    /// Only what this spout or bolt logged. What `print` writes is under `--only stdout`
     #[arg(long, value_name = "C")]
     component: Option<String>,
     /// Only one of the containers' two streams
@@ -54,6 +54,17 @@ impl Logs {
         let since = self.since.map(|ago| output::now().saturating_sub(ago.as_millis() as u64));
         let query = LogQuery { follow: self.follow, since };
         let call = manager::Logs { job: self.job.into(), query };
+        if let Some(name) = &self.filter.component {
+            let status =
+                client.call(manager::Status { job: call.job.clone(), watch: false }).await?;
+            let known = Vec::from_iter(status.report.components.into_keys());
+            let is_known = known.is_empty() || known.contains(name);
+            anyhow::ensure!(
+                is_known,
+                "the job has no component {name:?}; it has {}",
+                known.join(", ")
+            );
+        }
         let mut progress = Progress::default();
         loop {
             let mut session = client.open(call.clone()).await?;

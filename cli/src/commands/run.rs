@@ -1,6 +1,7 @@
 //! `run`.
 
 use std::env;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use squall_client::Client;
-use squall_node_agent::Mode;
+use squall_node_agent::{Mode, output_failure};
 use squall_protocol::BlobHash;
 use squall_protocol::access::Hidden;
 use squall_protocol::job::{JobSpec, JobState};
@@ -28,6 +29,7 @@ use crate::process::{StopSignals, run_server};
 /// More than any job asks for: nothing limits CPU here, so it should keep nothing waiting.
 const OFFERED_MILLICORES: u64 = 1_000_000_000;
 const DRAIN: Duration = Duration::from_secs(30);
+const OUTPUT_CHECK: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 #[command(after_help = "A secret such as db-key is read from the variable SQUALL_SECRET_DB_KEY.")]
@@ -46,7 +48,12 @@ impl Run {
             let mut cluster = LocalCluster::start(&sweeper).await?;
             let outcome = run(&mut cluster, &sweeper, package, secrets).await;
             cluster.stop().await;
-            outcome
+            match output_failure(&sweeper.agent_data(1)) {
+                // Its reader, such as `head`, has had enough.
+                Some(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+                Some(error) => Err(error).context("cannot write the job's output"),
+                None => outcome,
+            }
         })
     }
 }
@@ -82,7 +89,13 @@ async fn run(
     for secret in secrets {
         client.call(secret).await?;
     }
+    let output_fails = async {
+        while output_failure(&sweeper.agent_data(1)).is_none() {
+            tokio::time::sleep(OUTPUT_CHECK).await;
+        }
+    };
     tokio::select! {
+        () = output_fails => Ok(()),
         error = cluster.failure() => Err(error),
         outcome = see_through(&client, package) => outcome,
     }

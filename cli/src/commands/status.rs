@@ -9,8 +9,8 @@ use squall_client::Client;
 use squall_protocol::TenantName;
 use squall_protocol::container::{ContainerRole, ContainerState};
 use squall_protocol::job::{
-    ChangePhase, ComponentStats, ContainerStatus, ErrorReport, JobChange, JobRef, JobState,
-    JobStatus, JobSummary,
+    ChangePhase, ComponentStats, ContainerStatus, ErrorReport, JobChange, JobRef, JobReport,
+    JobState, JobStatus, JobSummary,
 };
 use squall_protocol::manager::{ListJobs, Status};
 use squall_protocol::units::{format_cpu, format_size};
@@ -73,11 +73,17 @@ fn change_json(change: &JobChange) -> Value {
     })
 }
 
+/// The manager learns a container's role only from its process, and till then calls it a task.
+fn role_in(container: &ContainerStatus, report: &JobReport) -> &'static str {
+    let is_worker = container.role == ContainerRole::Task && !report.components.is_empty();
+    role_name(if is_worker { ContainerRole::Worker } else { container.role })
+}
+
 pub fn status_json(JobStatus { summary, containers, report, revisions, .. }: &JobStatus) -> Value {
     let container = |it: &ContainerStatus| {
         let (state, pid) = process(it);
         json!({
-            "role": role_name(it.role), "slot": it.slot, "node": it.node, "state": state,
+            "role": role_in(it, report), "slot": it.slot, "node": it.node, "state": state,
             "pid": pid, "restarts": it.restarts, "reason": it.reason,
             "resources": resources(it.resources),
         })
@@ -136,7 +142,7 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
         output::line(format_args!("{label:<11}{}", indented(value, 11)))?;
     }
     if !containers.is_empty() {
-        print_containers(&containers)?;
+        print_containers(&containers, &report)?;
     }
     if !report.components.is_empty() {
         print_components(report.components)?;
@@ -147,11 +153,11 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn print_containers(containers: &[ContainerStatus]) -> Result<()> {
+fn print_containers(containers: &[ContainerStatus], report: &JobReport) -> Result<()> {
     let rows = containers.iter().map(|it| {
         let (state, pid) = process(it);
         [
-            role_name(it.role).into(),
+            role_in(it, report).into(),
             it.slot.to_string(),
             it.node.to_string(),
             state.into(),

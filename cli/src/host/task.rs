@@ -65,5 +65,5 @@ pub fn exec(launcher: &str) -> Result<Infallible> {
     if let Some(requirements) = &launcher.requirements {
         python::activate(Path::new(requirements), &mut command)?;
     }
-    Err(command.exec()).with_context(|| format!("cannot run {program:?}"))
+    Err(command.exec()).with_context(|| squall_multilang::cannot_run(&program))
 }

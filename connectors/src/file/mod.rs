@@ -101,7 +101,12 @@ impl Spout for FileSpout {
         let max_tuple_bytes = context.plan().settings.max_tuple_bytes;
         self.max_line_bytes = max_tuple_bytes - TUPLE_MARGIN_BYTES.min(max_tuple_bytes / 2);
         self.component = context.component().name.as_str().into();
-        let file = self.open_file().map_err(|error| unreadable(&self.label, error))?;
+        let file = self.open_file().map_err(|error| match std::env::current_dir() {
+            Ok(folder) if self.path.is_relative() => {
+                unreadable(&format!("{} in {folder:?}", self.label), error)
+            }
+            _ => unreadable(&self.label, error),
+        })?;
         self.lanes = Lanes::open(context, |saved: Fingerprint| {
             let same = saved == self.fingerprint || saved == fingerprint::take(&file, saved.0)?;
             if !same && context.plan().is_checkpointed() {

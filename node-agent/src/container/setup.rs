@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -64,7 +65,7 @@ impl Setup<'_> {
 
         let mut env = Vec::new();
         let (directory, output) = if let Mode::Foreground { directory, .. } = &host.mode {
-            env.push(("PWD".into(), directory.into()));
+            env.extend([("PWD".into(), directory.into()), ("TMPDIR".into(), scratch.tmp().into())]);
             (directory.clone(), Destination::Caller { lock: host.data.root().join("output.lock") })
         } else {
             let work = view.show(scratch.work(), "work");
@@ -87,6 +88,7 @@ impl Setup<'_> {
         };
         let mut sandbox = None;
         if let Some((isolation, uid)) = host.isolation.as_ref().zip(tenant.uid) {
+            self.name_user(uid, &mut view).context("cannot give its user a name")?;
             let made = isolation.sandbox(scratch, uid, (launch.role, grant.resources), files)?;
             sandbox = Some(sandbox::Sandbox { mounts: view.mounts, ..made });
         }
@@ -101,6 +103,21 @@ impl Setup<'_> {
             lease: grant.leased.then(|| host.data.lease()),
             sandbox,
         })
+    }
+
+    /// Programs such as ssh refuse to run as a user that has no name.
+    fn name_user(&self, uid: u32, view: &mut View) -> std::io::Result<()> {
+        let home = View { isolated: true, mounts: Vec::new() }.show(self.scratch.work(), "work");
+        let user = format!("squall:x:{uid}:{uid}::{}:/bin/sh", home.display());
+        for (name, entry) in [("passwd", user), ("group", format!("squall:x:{uid}:"))] {
+            let (system, own) = (Path::new("/etc").join(name), self.scratch.root().join(name));
+            if let Ok(entries) = std::fs::read(&system) {
+                std::fs::write(&own, [entry.as_bytes(), b"\n", &entries].concat())?;
+                std::fs::set_permissions(&own, PermissionsExt::from_mode(0o444))?;
+                view.mounts.push((system, Some(own)));
+            }
+        }
+        Ok(())
     }
 
     fn clean_environment(&self, work: &Path, tmp: PathBuf) -> Vec<(String, OsString)> {

@@ -164,7 +164,7 @@ impl Mount {
                 let tree = File::from(tree);
                 if tree.metadata()?.is_dir() {
                     fs::create_dir_all(target)?;
-                } else {
+                } else if !target.exists() {
                     fs::create_dir_all(target.parent().unwrap_or(target))?;
                     File::create(target)?;
                 }

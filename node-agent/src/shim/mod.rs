@@ -27,6 +27,7 @@ use squall_protocol::container::{Exit, ExitKind};
 
 pub use self::output::Destination;
 use self::output::Pump;
+pub use self::output::output_failure;
 use crate::container::journal::{self, Entry, Pids};
 use crate::linux::process::{self, Signals};
 use crate::linux::sandbox::Sandbox;

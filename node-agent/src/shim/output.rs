@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::exit::STDERR_TAIL_BYTES;
 use crate::logs::{self, Source, Writer};
 
+const FAILURE_FILE: &str = "output.failure";
 /// What a pipe holds, unless its writer has enlarged it.
 const READ_BYTES: usize = 64 << 10;
 /// The most that an unprivileged writer can enlarge a pipe to.
@@ -50,9 +51,10 @@ impl Pump {
             Destination::Logs(source) => {
                 (Sink::Logs(Writer::new(source.clone())), logs::MAX_LINE_BYTES)
             }
-            Destination::Caller { lock } => {
-                (Sink::Caller(File::create(lock)?), MAX_CALLER_LINE_BYTES)
-            }
+            Destination::Caller { lock } => (
+                Sink::Caller(File::create(lock)?, lock.with_file_name(FAILURE_FILE)),
+                MAX_CALLER_LINE_BYTES,
+            ),
         };
         let streams = [(stdout, false), (stderr, true)].map(|(pipe, stderr)| Stream {
             pipe,
@@ -113,9 +115,16 @@ fn pump(mut streams: Vec<Stream>, mut sink: Sink, ended: PipeReader) -> Summary 
     summary
 }
 
+/// Why the containers of a foreground agent could not write to its stdout, if they could not.
+pub fn output_failure(data: &std::path::Path) -> Option<io::Error> {
+    let code = std::fs::read_to_string(data.join(FAILURE_FILE)).ok()?.parse().ok()?;
+    Some(io::Error::from_raw_os_error(code))
+}
+
 enum Sink {
     Logs(Writer),
-    Caller(File),
+    /// The lock, and where a failure is noted.
+    Caller(File, PathBuf),
 }
 
 impl Sink {
@@ -131,12 +140,18 @@ impl Sink {
         match self {
             // A full disk costs a job its logs, and not its work.
             Self::Logs(writer) => drop(writer.write(stderr, lines)),
-            Self::Caller(turn) => {
+            Self::Caller(turn, note) => {
                 let written = turn.lock().and_then(|()| match stderr {
                     true => write_fully(io::stderr().as_fd(), lines),
                     false => write_fully(io::stdout().as_fd(), lines),
                 });
                 let failure = written.and(turn.unlock()).err();
+                if let Some(code) =
+                    failure.as_ref().filter(|_| !stderr).and_then(io::Error::raw_os_error)
+                {
+                    // A worker's exit comes too late to say it, since by then its job has succeeded.
+                    std::fs::write(&note, code.to_string()).ok();
+                }
                 if let Some(error) = failure.filter(|it| it.kind() != ErrorKind::BrokenPipe) {
                     summary.failure = Some(error);
                 }

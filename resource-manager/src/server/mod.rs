@@ -329,7 +329,10 @@ impl Exchange<'_> {
             }
             ManagerCall::ReadState(ReadState { job }) => {
                 let tenant = self.caller.tenant(job.tenant);
-                self.read::<ReadState>(|state| state.read_state(&tenant, &job.name)).await
+                self.read::<ReadState>(|state| {
+                    Ok((tenant.clone(), state.read_state(&tenant, &job.name)?))
+                })
+                .await
             }
             ManagerCall::RemoveState(RemoveState { job }) => {
                 let (tenant, name) = (self.caller.tenant(job.tenant), job.name);

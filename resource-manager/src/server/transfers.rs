@@ -19,7 +19,8 @@ impl Exchange<'_> {
             let (bytes, limit) = (format_size(bytes), format_size(limit));
             Err(Refusal::Limit(format!(
                 "an upload of {bytes} is over the limit of {limit} for tenant {tenant}: leave \
-                 large files out with .squallignore, or ask an admin to raise the limit"
+                 large files out with .squallignore, or ask an admin to raise the limit. For a \
+                 manifest, `squall` itself is one of the uploads"
             )))?;
         }
         // Of several uploads of the same bytes, all but the first find them stored.

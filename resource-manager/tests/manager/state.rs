@@ -37,7 +37,7 @@ async fn a_workers_upload_is_its_jobs_alone_and_outlives_it_until_a_fresh_start(
     master.refusal().await;
     let kept = user.call(ListState { tenant: None }).await.unwrap();
     assert_eq!((kept.len(), kept[0].bytes, kept[0].in_use), (1, 6, false));
-    assert_eq!(user.call(ReadState { job: job("counts") }).await.unwrap().blobs, [hash].into());
+    assert_eq!(user.call(ReadState { job: job("counts") }).await.unwrap().1.blobs, [hash].into());
     assert_eq!(download(&user, hash).await.unwrap(), b"totals");
 
     user.call(Submit { fresh: true, ..submission(&user, "counts").await }).await.unwrap();

@@ -207,11 +207,20 @@ fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
             let feed = |input: &Input| Feed {
                 component: components[input.component].name.clone(),
                 key: input.grouping.state_key().map(<[_]>::to_vec),
+                grouping: input.grouping.clone(),
                 timed: components[input.component].timed,
             };
             let (fields, feeds) = inputs.iter().map(|it| (fields(it), feed(it))).unzip();
-            let streams =
-                declare(draft, Streams { declared: Vec::new(), inputs: fields, feeds }, problems);
+            let streams = declare(
+                draft,
+                Streams {
+                    declared: Vec::new(),
+                    inputs: fields,
+                    feeds,
+                    parallelism: draft.parallelism,
+                },
+                problems,
+            );
             known[index] = streams.is_some();
             components[index].streams = streams.unwrap_or_default();
             components[index].timed = draft.event_time.is_some()

@@ -129,3 +129,30 @@ fn a_killed_dev_gives_the_current_context_back() {
     first.signal(Signal::TERM);
     assert_eq!(first.wait().code, Some(0));
 }
+
+#[test]
+fn run_ends_when_its_output_cannot_be_written_and_leaves_no_state_behind() {
+    let user = squall!();
+    let manifest = "{name: counts, checkpoint_interval: 20ms,
+        spouts: {numbers: {use: generate, with: {rate: 100, count: ${count}}}},
+        bolts: {count: {use: count, with: {by: [n]}, inputs: [{from: numbers}]},
+                out: {use: print, inputs: [{from: count}]}}}";
+    let job = user.write("job/job.yaml", manifest.replace("${count}", "'${count}'"));
+    let temporary = user.path("tmp");
+    std::fs::create_dir(&temporary).unwrap();
+    let run = |count: &str, stdout: std::process::Stdio| {
+        let mut command = user.command(&["run", &job, "--var", count]);
+        let output = command.env("TMPDIR", &temporary).stdout(stdout).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    let (code, error) = run("count=20", std::fs::File::create("/dev/full").unwrap().into());
+    assert!(code == Some(1) && error.contains("No space left"), "{error}");
+    let closed = std::io::pipe().unwrap().1;
+    assert_eq!(run("count=1000000000", closed.into()).0, Some(0));
+    assert_eq!(run("count=20", std::process::Stdio::null()).0, Some(0));
+    squall_tests::wait_until("nothing is left", || temporary.read_dir().unwrap().next().is_none());
+
+    let scattered = manifest.replace("${count}", "1").replace("[n]},", "[n]}, parallelism: 2,");
+    let error = user.fails(&["check", &user.write("job/job.yaml", scattered)]);
+    assert!(error.contains("only a part of each key"), "{error}");
+}
