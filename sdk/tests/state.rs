@@ -79,7 +79,7 @@ impl TransactionalStore for Ledger {
     fn apply(&mut self, transaction: Transaction, writes: &Self::Writes) -> Result<()> {
         let mut book = self.0.lock().unwrap();
         book.calls += 1;
-        ensure!(book.calls % 6 != 0, "the store is down");
+        ensure!(!book.calls.is_multiple_of(6), "the store is down");
         for (&key, amount) in writes {
             let (number, sum) = book.sums.entry(key).or_default();
             if *number < transaction.number {

@@ -105,7 +105,8 @@ impl TopologyMaster {
                 .reports()
                 .any(|it| it.wants_checkpoint && it.barrier == self.commits.barrier);
         let due = self.commits.began.checked_add(self.plan.settings.checkpoint_interval);
-        if !wanted && !(needed && due.is_some_and(|due| due <= now.instant)) {
+        let is_due = wanted || (needed && due.is_some_and(|due| due <= now.instant));
+        if !is_due {
             return due.filter(|_| needed);
         }
         if checkpointed {

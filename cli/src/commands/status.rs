@@ -130,7 +130,10 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
         ("Tenant", summary.tenant.to_string()),
         ("State", state_name(summary.state).into()),
         ("Reason", summary.reason.clone()),
-        ("Note", if summary.reason.contains(&report.note) { String::new() } else { report.note }),
+        (
+            "Note",
+            if summary.reason.contains(&report.note) { String::new() } else { report.note.clone() },
+        ),
         ("Revision", revisions.current.to_string()),
         ("Change", if summary.reason.contains(&change) { String::new() } else { change }),
         ("Layout", describe_layout(&revisions.layout)),

@@ -150,7 +150,7 @@ impl Sink {
                     failure.as_ref().filter(|_| !stderr).and_then(io::Error::raw_os_error)
                 {
                     // A worker's exit comes too late to say it, since by then its job has succeeded.
-                    std::fs::write(&note, code.to_string()).ok();
+                    std::fs::write(note, code.to_string()).ok();
                 }
                 if let Some(error) = failure.filter(|it| it.kind() != ErrorKind::BrokenPipe) {
                     summary.failure = Some(error);

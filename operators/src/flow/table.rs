@@ -17,6 +17,8 @@ use super::{Aggregator, Flow};
 use crate::Group;
 
 type Make<T> = Arc<dyn Fn() -> T + Send + Sync>;
+/// With the fields that it must have.
+type Input<V> = (Source, Grouping, &'static [&'static str], Make<Port<V>>);
 type Listener<V> = Box<dyn FnMut(Group<V>, &mut Output) -> Result<()>>;
 type Port<V> = Box<dyn FnMut(Row, &mut Cells<V>, &mut Output) -> Result<()>>;
 
@@ -29,8 +31,7 @@ pub struct Table<V> {
 struct Draft<V> {
     name: String,
     tasks: u32,
-    /// With the fields that each must have.
-    inputs: Vec<(Source, Grouping, &'static [&'static str], Make<Port<V>>)>,
+    inputs: Vec<Input<V>>,
     streams: Vec<(Arc<str>, &'static [&'static str])>,
     on_update: Vec<Make<Listener<V>>>,
     on_end: Vec<Make<Listener<V>>>,
