@@ -116,7 +116,7 @@ impl Client {
         mut attempt: impl FnMut(Connection) -> F,
     ) -> Result<T> {
         let mut deadline = Instant::now() + self.patience;
-        let mut pause = Duration::ZERO;
+        let (mut pause, mut longest_try) = (Duration::ZERO, Duration::ZERO);
         let mut failure = self.unreachable("no manager answers".into());
         while let Ok(connected) = timeout_at(deadline, self.managers.connect()).await {
             let started = Instant::now();
@@ -138,13 +138,14 @@ impl Client {
                 Err(error) if error.is_transient() => error,
                 settled => return settled,
             };
-            if pause.is_zero() {
-                // A long upload that breaks still deserves its retries.
-                deadline += started.elapsed();
-            } else if Instant::now() + pause < deadline {
-                sleep(pause).await;
-            } else {
+            // A long upload that breaks still deserves its retries, whichever try it was.
+            let took = started.elapsed();
+            deadline += took.saturating_sub(longest_try);
+            longest_try = longest_try.max(took);
+            if Instant::now() + pause >= deadline {
                 break;
+            } else if !pause.is_zero() {
+                sleep(pause).await;
             }
             pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         }

@@ -20,6 +20,8 @@ struct Script {
     leader: Option<Address>,
     /// Calls that the leader turns away before it serves one.
     busy_for: u32,
+    /// The next upload takes this long, and then fails.
+    breaks_after: Option<Duration>,
     requests: Vec<RequestId>,
     blob: Vec<u8>,
 }
@@ -105,6 +107,12 @@ async fn serve(
             (_, ManagerCall::Upload(_)) => {
                 sender.reply::<Upload>(&UploadStep::Send).await?;
                 let blob = receiver.raw().read_to_end(usize::MAX).await.unwrap();
+                let breaks_after = script.lock().breaks_after.take();
+                if let Some(time) = breaks_after {
+                    tokio::time::sleep(time).await;
+                    sender.refuse(&Refusal::NotLeader { leader: None }).await?;
+                    continue;
+                }
                 script.lock().blob = blob;
                 sender.reply::<Upload>(&UploadStep::Stored).await?;
             }
@@ -193,4 +201,16 @@ async fn a_certificate_that_is_due_is_renewed_even_if_the_first_save_fails() {
     };
     assert!(Certificate::read(&renewed.certificate).unwrap().renew_in() > HOUR / 4);
     client.call(ListNodes).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_long_upload_that_breaks_is_tried_again_though_it_was_not_the_first_try() {
+    let (cluster, patience) = (Cluster::of(1), Duration::from_secs(3));
+    cluster.script.lock().busy_for = 1;
+    cluster.script.lock().breaks_after = Some(patience);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "bytes").unwrap();
+    let client = cluster.client(&cluster.addresses).with_patience(patience);
+    client.upload(None, BlobHash(blake3::hash(b"bytes").into()), file.path()).await.unwrap();
+    assert_eq!(cluster.script.lock().blob, b"bytes");
 }

@@ -154,4 +154,16 @@ impl Server {
     pub(super) async fn commit(&self, command: Command) -> Outcome {
         self.propose(own(command)).await
     }
+
+    /// As [`Self::commit`], but waits out a lapse of the lease. It is for the end of long work,
+    /// which a refusal would have the caller do again.
+    pub(super) async fn commit_while_leading(&self, command: Command) -> Outcome {
+        let term = self.await_term().await?;
+        loop {
+            match self.commit(command.clone()).await {
+                Err(Refusal::NotLeader { .. }) if !term.is_cancelled() => sleep(RETRY_PAUSE).await,
+                outcome => return outcome,
+            }
+        }
+    }
 }

@@ -64,7 +64,7 @@ impl Exchange<'_> {
             Some(job) => Command::StoreState { job, blob: blob.id },
             None => Command::StoreBlob(blob.id),
         };
-        self.server.commit(command).await?;
+        self.server.commit_while_leading(command).await?;
         Ok(())
     }
 
