@@ -1,7 +1,8 @@
 //! What a worker's tasks share: where every task is, and how the worker is doing.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use parking_lot::Mutex;
 use squall_state::{Changes, Part};
@@ -70,6 +71,8 @@ pub struct Switchboard {
     halt: Mutex<Option<Halt>>,
     /// There is something that the master should hear of at once.
     pub changed: Notify,
+    /// The worker has stopped looking at the counts, until it is [stirred](Self::stir).
+    pub dozing: AtomicBool,
 }
 
 impl Switchboard {
@@ -80,7 +83,8 @@ impl Switchboard {
         credit_bytes: usize,
         resume: Resume,
     ) -> Self {
-        let (metronome, errors, observed, snapshots, orders, halt, changed) = Default::default();
+        let (metronome, errors, observed, snapshots, orders, halt, changed, dozing) =
+            Default::default();
         Self {
             plan,
             places,
@@ -94,6 +98,7 @@ impl Switchboard {
             orders,
             halt,
             changed,
+            dozing,
         }
     }
 
@@ -151,6 +156,13 @@ impl Switchboard {
     pub fn set_orders(&self, orders: Orders) {
         *self.orders.lock() = orders;
         self.stations().for_each(|station| station.inbox.put(|mail| mail.nudged = true));
+    }
+
+    /// Something that a report shows has changed.
+    pub fn stir(&self) {
+        if self.dozing.load(SeqCst) && self.dozing.swap(false, SeqCst) {
+            self.changed.notify_one();
+        }
     }
 
     pub fn halt(&self, halt: Halt) {

@@ -166,6 +166,7 @@ impl Post {
         if self.board.errors.lock().record(occurrence) {
             self.station.context.log(occurrence.cause);
         }
+        self.board.stir();
     }
 
     /// Returns whether anything was emitted.
@@ -177,7 +178,11 @@ impl Post {
         }
         let emitted = std::mem::take(emitted);
         self.station.emitted.fetch_add(emitted, Relaxed);
-        self.station.acked.fetch_add(std::mem::take(acked), Relaxed);
+        let acked = std::mem::take(acked);
+        self.station.acked.fetch_add(acked, Relaxed);
+        if emitted + acked > 0 {
+            self.board.stir();
+        }
         emitted > 0
     }
 

@@ -6,6 +6,7 @@ mod threads;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -31,8 +32,8 @@ use crate::task::Station;
 use crate::watchdog::Watchdog;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
-/// While nothing changes.
-const QUIET_REPORT_INTERVAL: Duration = Duration::from_millis(750);
+/// While no task emits or acks anything. The first that does ends the wait.
+const QUIET_REPORT_INTERVAL: Duration = Duration::from_secs(5);
 const TAP_INTERVAL: Duration = Duration::from_millis(100);
 /// A master that takes longer to read a report is dropped, and dials again.
 const MASTER_PATIENCE: Duration = Duration::from_secs(2);
@@ -259,6 +260,8 @@ impl Worker {
         if let Some(Halt::Restart(why)) = board.as_ref().and_then(|board| board.halted()) {
             bail!(why);
         }
+        // Set before the report is made, so that nothing falls between the two.
+        board.iter().for_each(|board| board.dozing.store(true, SeqCst));
         let mut notices = board.as_deref().map(samples).unwrap_or_default();
         let report = self.running.as_ref().map(|Running { board, launches, .. }| {
             self.checkpointer.collect(board);
@@ -268,6 +271,7 @@ impl Worker {
         });
         let report = report.unwrap_or_default();
         let changed = self.reported.as_ref() != Some(&report);
+        board.iter().filter(|_| changed).for_each(|board| board.dozing.store(false, SeqCst));
         notices.extend(changed.then(|| Notice::Report(report.clone())));
         self.reported = Some(report);
         self.tap(self.tapped.clone());

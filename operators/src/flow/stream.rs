@@ -134,7 +134,7 @@ impl<T: Record> Stream<T> {
     /// Keeps the fields that `U` has. This ends the stage, which [`Self::map`] does not.
     pub fn project<U: Record>(self) -> Stream<U> {
         let (Self { flow, stage, .. }, sources, grouping) = self.into_sources();
-        Stream { flow, stage, head: Head::Sources(sources, grouping) }
+        Stream { flow, stage, head: Head::Sources(sources, grouping) }.filter(|_| true)
     }
 
     /// Ends the stage, and sends its tuples to the next by this grouping.

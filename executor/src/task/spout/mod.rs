@@ -378,6 +378,7 @@ impl SpoutTask {
             (std::mem::take(&mut self.acked), std::mem::take(&mut self.failed));
         self.post.station.acked.fetch_add(acked.len() as u64, Relaxed);
         self.post.station.failed.fetch_add(failed.len() as u64, Relaxed);
+        self.post.board.stir();
         if let Some((id, failure)) = failed.first() {
             if self.post.board.plan.settings.guarantee == Guarantee::ExactlyOnce {
                 return self.roll_back_for(*id, failure);
