@@ -207,7 +207,14 @@ impl Manager {
             certificate: authority.issue(&key.public(), &identity, LONG_VALIDITY)?,
             key: key.to_der(),
         };
-        let endpoint = Endpoint::listen(socket, &credentials, Profile::Control, Admit::Anyone)?;
+        // A recovered manager has a new key of its own, and the same authority.
+        let endpoint = Endpoint::listen_as_heir(
+            socket,
+            &credentials,
+            &authority.key(),
+            Profile::Control,
+            Admit::Anyone,
+        )?;
         let (replica, peers) = (Arc::<Replica>::default(), Peers::new(endpoint.clone()));
         let blobs = data.blobs();
         let blobs = BlobStore::open(blobs.clone(), replica.clone(), peers.clone())

@@ -10,7 +10,7 @@ use quinn::crypto::{CryptoError, HmacKey};
 use quinn::{EndpointConfig, ServerConfig, TokioRuntime};
 use quinn_proto::HashedConnectionIdGenerator;
 use rustix::net::sockopt;
-use squall_protocol::access::{Credentials, Identity};
+use squall_protocol::access::{Credentials, Hidden, Identity};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -71,9 +71,21 @@ impl Endpoint {
         profile: Profile,
         admit: Admit,
     ) -> Result<Self> {
+        Self::listen_as_heir(socket, credentials, &credentials.key, profile, admit)
+    }
+
+    /// As [`Self::listen`]. It can tell the peers of any earlier process that had this address and
+    /// this `heirloom` that their connections are gone, so they need not wait for a timeout.
+    pub fn listen_as_heir(
+        socket: UdpSocket,
+        credentials: &Credentials,
+        heirloom: &Hidden,
+        profile: Profile,
+        admit: Admit,
+    ) -> Result<Self> {
         let address = socket.local_addr().map_err(Error::unusable("cannot use the socket"))?;
         let mut config = endpoint_config();
-        ResetKey::derive(credentials, address).install(&mut config);
+        ResetKey::derive(heirloom, address).install(&mut config);
         let quic = open(socket, config, Some(tls::server(credentials, profile, admit)?))?;
         Ok(Self(Arc::new(Shared {
             profile,
@@ -237,8 +249,8 @@ async fn handshake(incoming: quinn::Incoming) -> Option<Connection> {
 struct ResetKey([u8; 32]);
 
 impl ResetKey {
-    fn derive(credentials: &Credentials, address: SocketAddr) -> Self {
-        let material = [&credentials.key.0, address.to_string().as_bytes()].concat();
+    fn derive(secret: &Hidden, address: SocketAddr) -> Self {
+        let material = [&secret.0, address.to_string().as_bytes()].concat();
         Self(blake3::derive_key("squall stateless reset 1", &material))
     }
 

@@ -47,6 +47,7 @@ impl Leader {
     pub(super) fn job_revised(&mut self, state: &State, id: JobId, now: Now) {
         let job = &state.jobs[&id];
         self.watch(id).start_afresh();
+        self.watch(id).ending = false;
         // The state has ended those that it knows. Others are placed, and yet to be applied.
         let ended = self.scheduler.revise_job(id, &job.spec, now.instant);
         let reason = format!("replaced by revision {}", job.revision);

@@ -46,7 +46,7 @@ pub struct JobWatch {
     pub failure: Option<String>,
     pub change: ChangeWatch,
     /// Its end has been proposed.
-    ending: bool,
+    pub ending: bool,
     timer: Option<Instant>,
 }
 
@@ -285,7 +285,9 @@ impl Leader {
         let remembered = state.jobs[&id].grants.values().take(CONTAINERS_REMEMBERED);
         let containers =
             remembered.filter_map(|id| Some((*id, self.observed.get(id)?.1.clone()))).collect();
-        self.propose(Command::EndJob { job: id, state: end, reason, report, containers });
+        // A rollback may be on its way, whose revision has yet to run.
+        let revision = (end != JobState::Killed).then_some(state.jobs[&id].revision);
+        self.propose(Command::EndJob { job: id, revision, state: end, reason, report, containers });
     }
 
     /// Any earlier session of the job ends.

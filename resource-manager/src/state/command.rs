@@ -126,6 +126,8 @@ pub enum Command {
     },
     EndJob {
         job: JobId,
+        /// If given, it ends the job only while that is its revision.
+        revision: Option<u32>,
         state: JobState,
         reason: String,
         report: JobReport,

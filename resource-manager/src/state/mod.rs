@@ -182,8 +182,10 @@ impl State {
             Command::RestartMaster { job, attempt, cause } => {
                 self.restart_master(step, job, attempt, cause)?;
             }
-            Command::EndJob { job, state, reason, report, containers } => {
-                self.end_job(step, job, state, reason, report, containers);
+            Command::EndJob { job, revision, state, reason, report, containers } => {
+                if revision.is_none() || revision == self.jobs.get(&job).map(|job| job.revision) {
+                    self.end_job(step, job, state, reason, report, containers);
+                }
             }
             Command::Sweep => {
                 self.sweep_access(step);

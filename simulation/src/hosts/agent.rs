@@ -110,10 +110,9 @@ impl Agent {
                 }
             }
             Timer::Stop(id, epoch) => {
-                if host.shims.get(&id).is_some_and(|shim| shim.report.epoch == epoch) {
-                    let exit = host.shims[&id].stopping.clone();
-                    exit.into_iter().for_each(|exit| host.end_process(id, exit, around));
-                }
+                let shim = host.shims.get(&id).filter(|shim| shim.report.epoch == epoch);
+                let exit = shim.and_then(|shim| shim.stopping.clone());
+                exit.into_iter().for_each(|exit| host.end_process(id, exit, around));
             }
             Timer::Fetched(job, revision) => {
                 let failure = around.net.dice.percent(3).then(|| "the disk is full".to_owned());

@@ -34,7 +34,7 @@ enum Session {
     /// An agent, until a quorum has confirmed the leader.
     Registering,
     Agent(NodeId, SessionId),
-    Master(MasterSession, Option<Allocation>),
+    Master(MasterSession, Option<Box<Allocation>>),
 }
 
 pub struct Term {
@@ -298,9 +298,9 @@ impl Term {
                 },
                 Session::Master(master, sent) if woken.contains(&Topic::Master(master.job)) => {
                     match self.leader.allocation(state, *master, now) {
-                        Ok(allocation) if sent.as_ref() == Some(&allocation) => {}
+                        Ok(allocation) if sent.as_deref() == Some(&allocation) => {}
                         Ok(allocation) => {
-                            *sent = Some(allocation.clone());
+                            *sent = Some(allocation.clone().into());
                             around.net.send(self.pid, link, Message::Allocation(allocation));
                         }
                         Err(refusal) => refused.push((link, refusal)),

@@ -115,6 +115,7 @@ fn commands() -> Vec<Command> {
         Command::RemoveState { tenant: tenant(), name: "live".parse().unwrap() },
         Command::EndJob {
             job: ended,
+            revision: Some(1),
             state: JobState::Failed,
             reason: "gave up".to_owned(),
             report,

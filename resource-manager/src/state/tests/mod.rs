@@ -79,5 +79,12 @@ pub fn submit(tenant: TenantName, name: &str, program: BlobHash) -> Command {
 
 fn end_job(job: JobId) -> Command {
     let (reason, report) = ("done".to_owned(), JobReport::default());
-    Command::EndJob { job, state: JobState::Succeeded, reason, report, containers: Vec::new() }
+    Command::EndJob {
+        job,
+        revision: None,
+        state: JobState::Succeeded,
+        reason,
+        report,
+        containers: Vec::new(),
+    }
 }
