@@ -25,7 +25,7 @@ pub struct Measured {
 impl Measured {
     pub fn sample(&self, value: f64) -> Sample {
         let (cpu_seconds, peak_memory_bytes) =
-            (Some(self.cpu_seconds), Some(self.peak_memory_bytes));
+            (Some(self.cpu_seconds), Some(self.peak_memory_bytes).filter(|&bytes| bytes > 0.0));
         Sample { value, cpu_seconds, peak_memory_bytes }
     }
 }

@@ -17,7 +17,7 @@ const MAX_CREDIT_BYTES: usize = 4 << 20;
 /// Large enough to hide a wake-up, and small enough to stay in a core's cache.
 const MAX_BATCH_BYTES: usize = 64 << 10;
 /// Credit is this fraction of a worker's memory. Spare buffers and QUIC take about as much again.
-const MEMORY_SHARE: u64 = 32;
+const MEMORY_SHARE: u64 = 64;
 
 /// The credit of each of a worker's `channels`.
 pub fn credit_bytes(memory_bytes: u64, channels: usize) -> usize {
