@@ -7,6 +7,7 @@ use super::component::Slot;
 use super::reader::{Item, Section, all};
 
 type Setting = (&'static str, &'static str);
+type OfField = fn(String) -> Measure;
 
 pub const LENGTH: Setting = ("length", "A time such as 10s, or a number of tuples. Or give `gap`");
 pub const SLIDE: Setting = ("slide", "How often a window ends. Default: its length");
@@ -77,7 +78,7 @@ fn measure(item: Item) -> Option<Measure> {
     if !item.any().is_object() {
         return item.choice(&[("count", Measure::Count)]);
     }
-    let kinds: [(_, fn(String) -> Measure); 5] = [
+    let kinds: [(_, OfField); 5] = [
         ("sum", Measure::Sum),
         ("mean", Measure::Mean),
         ("min", Measure::Min),

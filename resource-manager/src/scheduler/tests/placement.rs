@@ -68,7 +68,7 @@ fn a_gang_starts_whole_or_not_at_all() {
 fn a_job_runs_only_on_its_platform() {
     let mut world = World::new(&[]);
     let job = world.start(tasks("t", 1, cores(1.0)));
-    assert_eq!(world.why(job), "no node is ready; start an agent");
+    assert_eq!(world.why(job), "no node is ready; start an agent, or undrain a node");
     world.add_node(cores(8.0), |node| node.platform = "aarch64-linux".into());
     world.run();
     assert_eq!(world.why(job), format!("no node runs {PLATFORM}, which the job was built for"));
