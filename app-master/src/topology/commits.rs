@@ -16,6 +16,9 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// A revision on trial fails when it has rolled back this often without a commit.
 const SETBACKS_ON_TRIAL: u32 = 3;
+/// Of a job without state. The master has fresher positions for a worker that restarts, so these
+/// matter only when both die, and each write costs the managers a sync.
+const POSITIONS_INTERVAL: Duration = Duration::from_secs(5);
 /// A checkpoint that takes this long shows in `status`.
 pub const SLOW_AFTER: Duration = Duration::from_secs(10);
 
@@ -104,7 +107,9 @@ impl TopologyMaster {
                 .crew
                 .reports()
                 .any(|it| it.wants_checkpoint && it.barrier == self.commits.barrier);
-        let due = self.commits.began.checked_add(self.plan.settings.checkpoint_interval);
+        let interval =
+            if checkpointed { self.plan.settings.checkpoint_interval } else { POSITIONS_INTERVAL };
+        let due = self.commits.began.checked_add(interval);
         let is_due = wanted || (needed && due.is_some_and(|due| due <= now.instant));
         if !is_due {
             return due.filter(|_| needed);
