@@ -67,7 +67,7 @@ fn a_kill_waits_for_what_is_pending_and_no_longer() {
 fn a_spout_that_is_killed_resumes_from_a_stored_position() {
     let (mut rig, _) = start();
     wait_until("both lanes to open beyond their start", || {
-        rig.flow_for(PAST_EVERY_TIMEOUT / 4);
+        rig.flow_for(PAST_EVERY_TIMEOUT);
         rig.job_processes().into_iter().for_each(|pid| signal(pid, Signal::KILL));
         rig.settle();
         !rig.checked().positions.contains(&0)
