@@ -20,7 +20,7 @@ pub struct Agent {
     manager: Link,
     /// Whether the manager has answered on that link.
     in_session: bool,
-    /// What the manager has been told in this session.
+    /// What the manager has been told on that link.
     standing: Option<Standing>,
     /// Masters that this node has yet to hear of, and until when they wait.
     at_the_door: Vec<(Link, Master, Millis)>,
