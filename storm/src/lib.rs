@@ -1,0 +1,1 @@
+//! Storm's files and interfaces, translated into jobs and client calls.
