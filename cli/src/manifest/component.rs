@@ -14,7 +14,7 @@ use squall_topology::{
     Spout, SpoutOutput, Streams, Topology,
 };
 
-use super::builtins::BUILTINS;
+use super::builtins::builtins;
 use super::common;
 use super::reader::{Item, Section, all};
 use super::text::Text;
@@ -207,13 +207,13 @@ fn builtin<'a>(
             .forbid(key, "this is for a `command`: a built-in component takes settings in `with`");
     }
     let role = placed.role;
-    let same_role = |builtin: &&super::builtins::Builtin| builtin.role == role;
     let word = name.word()?;
-    if let Some(other) = BUILTINS.iter().find(|builtin| builtin.name == word && !same_role(builtin))
-    {
+    let named = || builtins().filter(|builtin| builtin.name == word);
+    if let Some(other) = named().next().filter(|_| named().all(|builtin| builtin.role != role)) {
         return name.refuse(format!("`{word}` is a {0}: move this to `{0}s`", other.role.name()));
     }
-    let choices: Vec<_> = BUILTINS.iter().filter(same_role).map(|each| (each.name, each)).collect();
+    let choices: Vec<_> =
+        builtins().filter(|each| each.role == role).map(|each| (each.name, each)).collect();
     let builtin = name.choice(&choices)?;
     placed.on_failure = section.get("on_failure");
     let on_failure = placed.on_failure.map_or(Some(OnFailure::Retry), on_failure);

@@ -16,7 +16,6 @@ mod tests;
 mod text;
 mod topology;
 mod variables;
-mod windows;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,19 +2,54 @@
 
 use squall_operators::{Join, Measure, Measures, Windowed, Windows};
 
-use super::common::duration;
-use super::component::Slot;
-use super::reader::{Item, Section, all};
+use super::{Builtin, Setting};
+use crate::manifest::common::duration;
+use crate::manifest::component::{Role, Slot};
+use crate::manifest::reader::{Item, Section, all};
 
-type Setting = (&'static str, &'static str);
 type OfField = fn(String) -> Measure;
 
-pub const LENGTH: Setting = ("length", "A time such as 10s, or a number of tuples. Or give `gap`");
-pub const SLIDE: Setting = ("slide", "How often a window ends. Default: its length");
-pub const GAP: Setting = ("gap", "Makes sessions, each of which ends after this much silence");
-pub const TIME: Setting = ("time", "The field with the event time. Default: the host's clock");
+const LENGTH: Setting = ("length", "A time such as 10s, or a number of tuples. Or give `gap`");
+const SLIDE: Setting = ("slide", "How often a window ends. Default: its length");
+const GAP: Setting = ("gap", "Makes sessions, each of which ends after this much silence");
+const TIME: Setting = ("time", "The field with the event time. Default: the host's clock");
 
-pub fn window(with: &Section, slot: &mut Slot) -> Option<()> {
+pub const BUILTINS: &[Builtin] = &[
+    Builtin {
+        name: "window",
+        role: Role::Bolt,
+        about: "Aggregates the windows of each key that it is grouped by",
+        emits: "the key's fields, start and end (for time), and the names in `aggregate`",
+        settings: &[
+            LENGTH,
+            SLIDE,
+            GAP,
+            TIME,
+            (
+                "aggregate",
+                "Such as {n: count, total: {sum: price}}; also mean, min, max and list. Default: {count: count}",
+            ),
+        ],
+        add: window,
+    },
+    Builtin {
+        name: "join",
+        role: Role::Bolt,
+        about: "Joins its first input with the others, by their `by` fields, within windows",
+        emits: "the fields in `select`",
+        settings: &[
+            LENGTH,
+            SLIDE,
+            GAP,
+            TIME,
+            ("select", "Such as [user, orders.price], or {name: orders.price}. Required"),
+            ("kind", "inner or left. Default: inner"),
+        ],
+        add: join,
+    },
+];
+
+fn window(with: &Section, slot: &mut Slot) -> Option<()> {
     let named = match with.get("aggregate") {
         Some(item) => {
             item.entries().and_then(|all_of| all(all_of, |it| Some((it.key, measure(it)?))))
@@ -26,7 +61,7 @@ pub fn window(with: &Section, slot: &mut Slot) -> Option<()> {
     Some(())
 }
 
-pub fn join(with: &Section, slot: &mut Slot) -> Option<()> {
+fn join(with: &Section, slot: &mut Slot) -> Option<()> {
     let windows = windows(with);
     let left =
         with.get("kind").map_or(Some(false), |it| it.choice(&[("inner", false), ("left", true)]));

@@ -1,54 +1,15 @@
-//! The components that `use` names, and `squall components`.
+//! The built-in bolts that work on one tuple at a time.
 
-use std::collections::BTreeMap;
-use std::io::{self, Write};
-
-use anyhow::Result;
-use serde_json::json;
-use squall_connectors::{
-    Count, FileSpout, Filter, Generate, ParseJson, Print, Project, Split, Test,
-};
+use squall_connectors::{Count, Filter, ParseJson, Print, Project, Split, Test};
 use squall_topology::Value;
 
-use super::component::{Role, Slot};
-use super::reader::{Item, Section, all};
-use super::text::Text;
-use super::windows::{self, GAP, LENGTH, SLIDE, TIME};
+use super::{Builtin, Setting};
+use crate::manifest::component::{Role, Slot};
+use crate::manifest::reader::{Item, Section, all};
 
-pub struct Builtin {
-    pub name: &'static str,
-    pub role: Role,
-    about: &'static str,
-    emits: &'static str,
-    /// The keys of `with`, and what each means.
-    pub settings: &'static [(&'static str, &'static str)],
-    /// Leaves the slot empty if a setting is wrong.
-    pub add: fn(&Section, &mut Slot) -> Option<()>,
-}
-
-const TEXT_FIELD: (&str, &str) = ("field", "The text field to read. Default: line");
+const TEXT_FIELD: Setting = ("field", "The text field to read. Default: line");
 
 pub const BUILTINS: &[Builtin] = &[
-    Builtin {
-        name: "file",
-        role: Role::Spout,
-        about: "Reads a UTF-8 file, shared among its tasks, and ends with it",
-        emits: "line",
-        settings: &[("path", "The file, from the manifest's folder. Required")],
-        add: file,
-    },
-    Builtin {
-        name: "generate",
-        role: Role::Spout,
-        about: "Emits numbered tuples at a steady rate",
-        emits: "n, due (microseconds since 1970), and line if `lines` is given",
-        settings: &[
-            ("rate", "Tuples a second, over all tasks. Default: 10"),
-            ("count", "End after this many. Default: never"),
-            ("lines", "Texts to emit in turn"),
-        ],
-        add: generate,
-    },
     Builtin {
         name: "split",
         role: Role::Bolt,
@@ -102,38 +63,6 @@ pub const BUILTINS: &[Builtin] = &[
         add: project,
     },
     Builtin {
-        name: "window",
-        role: Role::Bolt,
-        about: "Aggregates the windows of each key that it is grouped by",
-        emits: "the key's fields, start and end (for time), and the names in `aggregate`",
-        settings: &[
-            LENGTH,
-            SLIDE,
-            GAP,
-            TIME,
-            (
-                "aggregate",
-                "Such as {n: count, total: {sum: price}}; also mean, min, max and list. Default: {count: count}",
-            ),
-        ],
-        add: windows::window,
-    },
-    Builtin {
-        name: "join",
-        role: Role::Bolt,
-        about: "Joins its first input with the others, by their `by` fields, within windows",
-        emits: "the fields in `select`",
-        settings: &[
-            LENGTH,
-            SLIDE,
-            GAP,
-            TIME,
-            ("select", "Such as [user, orders.price], or {name: orders.price}. Required"),
-            ("kind", "inner or left. Default: inner"),
-        ],
-        add: windows::join,
-    },
-    Builtin {
         name: "print",
         role: Role::Bolt,
         about: "Writes one JSON object per tuple to the job's output",
@@ -142,54 +71,6 @@ pub const BUILTINS: &[Builtin] = &[
         add: print,
     },
 ];
-
-/// Prints the built-in components and their settings.
-pub fn components(json: bool) -> Result<()> {
-    let mut out = io::stdout().lock();
-    if json {
-        let describe = |Builtin { name, role, about, emits, settings, .. }: &Builtin| {
-            let settings: BTreeMap<_, _> = settings.iter().copied().collect();
-            json!({"name": name, "kind": role.name(), "about": about, "emits": emits, "settings": settings})
-        };
-        return Ok(writeln!(
-            out,
-            "{:#}",
-            json!(BUILTINS.iter().map(describe).collect::<Vec<_>>())
-        )?);
-    }
-    for Builtin { name, role, about, emits, settings, .. } in BUILTINS {
-        writeln!(out, "{name} ({}): {about}\n  Emits {emits}", role.name())?;
-        for (key, meaning) in *settings {
-            writeln!(out, "    {key:<12}{meaning}")?;
-        }
-        writeln!(out)?;
-    }
-    Ok(writeln!(out, "Name one with `use: NAME`, and give its settings in `with: {{...}}`.")?)
-}
-
-fn file(with: &Section, slot: &mut Slot) -> Option<()> {
-    let path = with.require("path")?.text()?;
-    let mut spout = FileSpout::new(path.reveal_os()).on_failure(slot.on_failure);
-    if let Text::Secret(name) = path {
-        spout = spout.label(format!("the file that secret `{name}` names"));
-    }
-    slot.spout(move || spout.clone());
-    Some(())
-}
-
-fn generate(with: &Section, slot: &mut Slot) -> Option<()> {
-    let rate = with.get("rate").map_or(Some(10.0), |item| {
-        let rate = item.word()?.trim().parse().ok().filter(|rate| (1e-6..=1e12).contains(rate));
-        rate.or_else(|| item.expected("a number of tuples a second, such as 0.5 or 1000"))
-    });
-    let count = with.get("count").map_or(Some(u64::MAX), |item| item.integer(0..=i64::MAX as u64));
-    let lines =
-        with.get("lines").map_or(Some(Vec::new()), |item| all(item.list("[a, b]")?, Item::text));
-    let spout = Generate::per_second(rate?).count(count?).lines(lines?.iter().map(Text::reveal));
-    let spout = spout.on_failure(slot.on_failure);
-    slot.spout(move || spout.clone());
-    Some(())
-}
 
 fn text_field<'a>(with: &Section<'a>) -> Option<&'a str> {
     with.get("field").map_or((!with.misspells("field")).then_some("line"), Item::word)
