@@ -235,6 +235,10 @@ fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
                     problems.of(draft, None, problem);
                 }
             }
+        } else {
+            // What the topology declares for it holds whatever it reads, so its readers are checked.
+            components[index].streams = draft.streams.declared.clone();
+            components[index].timed = true;
         }
     }
     components
