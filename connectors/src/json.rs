@@ -1,4 +1,4 @@
-use anyhow::ensure;
+use squall_topology::value::{InvalidJson, Member};
 use squall_topology::{Bolt, DEFAULT_STREAM, Output, Result, Row, Streams, Value};
 
 use crate::columns::Columns;
@@ -10,15 +10,12 @@ use crate::columns::Columns;
 #[derive(Clone, Debug)]
 pub struct ParseJson {
     field: Columns,
-    members: Vec<String>,
+    members: Members,
 }
 
 impl ParseJson {
     pub fn new(field: &str, members: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self {
-            field: Columns::new([field]),
-            members: members.into_iter().map(Into::into).collect(),
-        }
+        Self { field: Columns::new([field]), members: Members::new(members) }
     }
 }
 
@@ -26,7 +23,7 @@ impl Bolt for ParseJson {
     type Input<'a> = Row<'a>;
 
     fn declare(&self, streams: &mut Streams) -> Result<()> {
-        streams.fields(DEFAULT_STREAM, &self.members);
+        streams.fields(DEFAULT_STREAM, self.members.names());
         self.field.check(streams)
     }
 
@@ -35,10 +32,50 @@ impl Bolt for ParseJson {
         if text.trim_start().is_empty() {
             return Ok(());
         }
-        let object = Value::from_json(text)?;
-        ensure!(matches!(object, Value::Map(_)), "expected a JSON object");
-        out.emit(self.members.iter().map(|path| member(&object, path)).collect::<Vec<_>>());
+        out.emit(self.members.pick(text)?);
         Ok(())
+    }
+}
+
+/// Picks members out of JSON objects. `user.id` reaches into a nested object.
+#[derive(Clone, Debug)]
+pub struct Members {
+    paths: Vec<String>,
+}
+
+impl Members {
+    pub fn new(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { paths: paths.into_iter().map(Into::into).collect() }
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.paths
+    }
+
+    /// In the order of [`Self::names`], with `None` for one that is missing. Of repeated keys the
+    /// last counts.
+    #[inline]
+    pub fn pick<'a>(&self, json: &'a str) -> Result<Vec<Option<Member<'a>>>, InvalidJson> {
+        let mut picked = Vec::with_capacity(self.paths.len());
+        picked.resize_with(self.paths.len(), || None);
+        let mut nested = Vec::new();
+        Member::each_of(json, |key, value| {
+            for (path, slot) in self.paths.iter().zip(&mut picked) {
+                if path == key {
+                    *slot = Some(value.clone());
+                }
+            }
+            if let Member::Other(object @ Value::Map(_)) = value {
+                nested.push((key.to_owned(), object));
+            }
+        })?;
+        if !nested.is_empty() {
+            let nested = Value::Map(nested);
+            for (path, slot) in self.paths.iter().zip(&mut picked).filter(|it| it.1.is_none()) {
+                *slot = member(&nested, path).cloned().map(Member::Other);
+            }
+        }
+        Ok(picked)
     }
 }
 
@@ -50,4 +87,22 @@ fn member<'a>(object: &'a Value, path: &str) -> Option<&'a Value> {
         let (first, rest) = path.split_once('.')?;
         member(get(first)?, rest)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use squall_topology::Tuple;
+
+    use super::*;
+
+    #[test]
+    fn members_are_picked_by_name_and_by_path() {
+        let members = Members::new(["a", "b.c", "b.d", "e", "none"]);
+        let json = r#" {"a": 1, "b.c": "dotted", "b": {"c": 2, "d": [3]}, "e": "x\ny", "a": "z"}"#;
+        let picked = Value::List(members.pick(json).unwrap().to_values());
+        assert_eq!(picked.to_string(), r#"["z","dotted",[3],"x\ny",null]"#);
+        for wrong in ["[1]", "", r#"{"a": 1,}"#, r#"{"a": 1} 2"#, r#"{"a": 1 "b": 2}"#] {
+            assert!(members.pick(wrong).is_err(), "{wrong}");
+        }
+    }
 }

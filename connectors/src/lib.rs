@@ -10,6 +10,7 @@ mod lanes;
 mod print;
 mod project;
 mod retries;
+pub mod source;
 mod split;
 mod words;
 
@@ -17,7 +18,7 @@ pub use count::Count;
 pub use file::FileSpout;
 pub use filter::{Filter, Test};
 pub use generate::Generate;
-pub use json::ParseJson;
+pub use json::{Members, ParseJson};
 pub use print::Print;
 pub use project::Project;
 pub use retries::{DEAD_LETTER_STREAM, OnFailure, Retries, Retry};

@@ -97,6 +97,10 @@ pub struct Retry {
 }
 
 impl Retry {
+    pub fn is_dead_letter(&self) -> bool {
+        self.dead_of.is_some()
+    }
+
     /// Sends the message's tuple where it now belongs.
     pub fn emit(self, out: &mut SpoutOutput, tuple: impl Tuple) {
         match &self.dead_of {

@@ -3,7 +3,7 @@
 //! The master dials each worker and opens one stream, on which it sends [`Directive`]s and the
 //! worker sends [`Notice`]s, as plain frames. A new stream replaces the last.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use squall_protocol::job::{ComponentStats, ErrorReport};
@@ -92,6 +92,7 @@ pub enum Mode {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are reports")]
 pub enum Notice {
     /// Sent at the start of a stream, at once when the phase changes, and otherwise at most a few
     /// times a second, when something has changed.
@@ -122,6 +123,10 @@ pub struct WorkerReport {
     pub positions: BTreeMap<String, Positions>,
     /// Of the components with tasks here.
     pub components: BTreeMap<String, ComponentStats>,
+    /// By component: those of its metrics that are levels, and so end with the worker.
+    pub gauges: BTreeMap<String, BTreeSet<String>>,
+    /// By component: why one of its tasks is held up just now.
+    pub troubles: BTreeMap<String, String>,
     /// Errors are of one kind if they have the same component and [`crate::error_kind`].
     pub errors: Vec<ErrorReport>,
 }

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use crate::acking::{Notice, Verdicts};
 use crate::channel::{Gate, Route, Sender, Spares};
 use crate::control::{Orders, Phase, Resume, Setback, WorkerReport};
-use crate::errors::ErrorLog;
+use crate::errors::{ErrorLog, cut_cause};
 use crate::link::Link;
 use crate::metronome::Metronome;
 use crate::task::{Activity, Station};
@@ -200,6 +200,12 @@ impl Switchboard {
         for station in self.stations() {
             let component = station.context.component();
             station.add_to(report.components.entry(component.name.clone()).or_default());
+            for gauge in station.context.gauge_names() {
+                report.gauges.entry(component.name.clone()).or_default().insert(gauge);
+            }
+            if let Some(cause) = station.context.trouble() {
+                report.troubles.entry(component.name.clone()).or_insert(cut_cause(&cause));
+            }
             if component.is_spout() {
                 report.exhausted &= station.exhausted.load(Relaxed);
                 report.wants_checkpoint |= station.wants_checkpoint.load(Relaxed);

@@ -30,6 +30,7 @@ pub struct TaskContext {
 struct Metrics {
     counters: BTreeMap<String, Counter>,
     gauges: BTreeMap<String, Gauge>,
+    trouble: Option<String>,
 }
 
 impl TaskContext {
@@ -114,14 +115,37 @@ impl TaskContext {
         register(&mut self.metrics.lock().counters, name)
     }
 
-    /// A level that `squall status` shows, summed over the component's tasks.
+    /// A level that `squall status` shows, summed over the component's running tasks.
     pub fn gauge(&self, name: &str) -> Gauge {
         register(&mut self.metrics.lock().gauges, name)
     }
 
+    /// Has `squall status` say why the task is held up, as by a server that does not answer, until
+    /// [`Self::clear_trouble`]. Each new cause is also logged.
+    pub fn set_trouble(&self, cause: impl Display) {
+        let cause = format!("{cause:#}");
+        if self.metrics.lock().trouble.replace(cause.clone()).as_ref() != Some(&cause) {
+            self.log(cause);
+        }
+    }
+
+    pub fn clear_trouble(&self) {
+        self.metrics.lock().trouble = None;
+    }
+
+    #[doc(hidden)]
+    pub fn trouble(&self) -> Option<String> {
+        self.metrics.lock().trouble.clone()
+    }
+
+    #[doc(hidden)]
+    pub fn gauge_names(&self) -> Vec<String> {
+        self.metrics.lock().gauges.keys().cloned().collect()
+    }
+
     #[doc(hidden)]
     pub fn metrics(&self) -> Vec<(String, f64)> {
-        let Metrics { counters, gauges } = &*self.metrics.lock();
+        let Metrics { counters, gauges, .. } = &*self.metrics.lock();
         let counters = counters.iter().map(|(name, count)| (name, count.0.load(Relaxed) as f64));
         let gauges =
             gauges.iter().map(|(name, level)| (name, f64::from_bits(level.0.load(Relaxed))));

@@ -36,6 +36,10 @@ pub trait Spout: 'static {
     /// been acked. It runs a few times a second while messages flow.
     fn save(&mut self, positions: &mut Positions) {}
 
+    /// No rollback can now take the job behind what it last saved: the place to tell the source how
+    /// far it has got. In a job with checkpoints, this runs once that checkpoint has committed.
+    fn committed(&mut self) {}
+
     /// Whether it resumes exactly at what it saved, and gives a message the same id each time, as
     /// [`Guarantee::ExactlyOnce`](crate::Guarantee) needs. In a job with state, a spout that does
     /// not hears each `ack` only once a checkpoint has the message's effects.

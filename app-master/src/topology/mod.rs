@@ -162,7 +162,11 @@ impl TopologyMaster {
 
     /// Keeps what a worker that has ended last said.
     fn retire(&mut self, slot: u32) {
-        let Some(report) = self.crew.disconnect(slot) else { return };
+        let Some(mut report) = self.crew.disconnect(slot) else { return };
+        for (component, stats) in &mut report.components {
+            let gauges = report.gauges.remove(component).unwrap_or_default();
+            stats.metrics.retain(|name, _| !gauges.contains(name));
+        }
         report.errors.iter().for_each(|error| self.errors.add(error));
         totals::add(&mut self.history.retired, &report.components);
         totals::shrink_to(&mut self.history.retired, MAX_RECORD_BYTES / 4);

@@ -1,5 +1,6 @@
 //! What a topology's master says of its job, for `status` and `errors`.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::time::Instant;
 
@@ -9,6 +10,9 @@ use super::TopologyMaster;
 use super::commits::SLOW_AFTER;
 use crate::master::Action;
 use crate::totals;
+
+/// How many components' troubles the note has room for.
+const MAX_TROUBLES: usize = 3;
 
 impl TopologyMaster {
     /// Returns when there may be more to say.
@@ -47,7 +51,10 @@ impl TopologyMaster {
             .leavers()
             .next()
             .map(|_| "workers must leave their node, and wait for room elsewhere");
-        let notes = [trouble, slow, moving].into_iter().flatten().filter(|_| self.failed.is_none());
+        let held_up = BTreeMap::from_iter(self.crew.reports().flat_map(|report| &report.troubles));
+        let held_up = held_up.iter().map(|(component, cause)| format!("`{component}`: {cause}"));
+        let own = [trouble, slow, moving].into_iter().flatten().map(str::to_owned);
+        let notes = own.chain(held_up.take(MAX_TROUBLES)).filter(|_| self.failed.is_none());
         let note = Vec::from_iter(notes).join("; ");
         JobReport { ready: self.has_run(), note, components, errors: errors.list() }
     }

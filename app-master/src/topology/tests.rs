@@ -327,3 +327,26 @@ fn errors_merge_by_kind_and_a_report_stays_within_its_limit() {
     assert!(totals::encoded_size(report) <= MAX_REPORT_BYTES);
     assert_eq!((report.errors[0].cause.as_str(), report.errors[0].count), ("bad line 1", 4));
 }
+
+#[test]
+fn a_components_trouble_and_gauges_last_as_long_as_its_worker_reports_them() {
+    let mut rig = running(Kind::Stateful);
+    let mut held_up = report(Phase::Running, 10);
+    held_up.components.get_mut("count").unwrap().metrics =
+        [("lag".into(), 7.0), ("seen".into(), 2.0)].into();
+    held_up.gauges.insert("count".into(), ["lag".into()].into());
+    held_up.troubles.insert("count".into(), "the server is down".into());
+    (0..2).for_each(|slot| tell(&mut rig, slot, held_up.clone()));
+    rig.pass(SECOND);
+    let report = rig.reports.last().unwrap();
+    assert_eq!(report.note, "`count`: the server is down");
+    assert_eq!(report.components["count"].metrics["lag"], 14.0);
+
+    let setback = Setback { cause: "a test".into(), culprit: None };
+    tell(&mut rig, 0, WorkerReport { phase: Phase::SetBack(setback), ..held_up });
+    rig.cluster.reports.clear();
+    rig.pass(SECOND);
+    let report = rig.reports.last().unwrap();
+    assert!(!report.note.contains("server"), "{}", report.note);
+    assert_eq!(report.components["count"].metrics, [("seen".into(), 4.0)].into());
+}

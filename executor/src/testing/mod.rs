@@ -145,6 +145,11 @@ impl TestRun {
         stats.unwrap_or_else(|| panic!("the topology has no component `{component}`"))
     }
 
+    /// Why a task of that component says that it is held up, if one does.
+    pub fn trouble(&self, component: &str) -> Option<String> {
+        self.board.report().troubles.remove(component)
+    }
+
     /// What `squall errors` would show.
     pub fn errors(&self) -> Vec<ErrorReport> {
         self.board.errors.lock().reports()

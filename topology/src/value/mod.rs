@@ -9,7 +9,7 @@ mod serial;
 
 pub use convert::{Cell, FromValue, ToValue, WrongType};
 pub use packed::{List, MAX_DEPTH, Map, Pack, Packer};
-pub use parse::InvalidJson;
+pub use parse::{InvalidJson, Member};
 
 /// An owned value. It displays as JSON.
 #[derive(Clone, Debug, PartialEq)]

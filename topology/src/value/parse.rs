@@ -4,9 +4,10 @@
 //! UTF-8 cannot hold such a half, so text carries it as [`ESCAPE`] and a private-use character,
 //! which [`write_text`] turns back.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
-use super::{MAX_DEPTH, Value};
+use super::{Cell, MAX_DEPTH, ToValue, Value};
 
 /// A noncharacter, which Unicode sets aside for a program's inner use. Doubled, it is itself.
 const ESCAPE: char = '\u{fdd0}';
@@ -23,8 +24,46 @@ impl Value {
     pub fn from_json(json: &str) -> Result<Self, InvalidJson> {
         let mut parser = Parser { rest: json, values: 0 };
         let value = parser.value(0)?;
-        parser.skip_space();
-        if parser.rest.is_empty() { Ok(value) } else { Err(expected("nothing more")) }
+        parser.end().map(|()| value)
+    }
+}
+
+/// The value of a member of a JSON object. Text without escapes is not copied.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Member<'a> {
+    Text(Cow<'a, str>),
+    Other(Value),
+}
+
+impl<'a> Member<'a> {
+    /// Shows `each` the members of an object in turn, without building the object.
+    #[inline]
+    pub fn each_of(json: &'a str, mut each: impl FnMut(&str, Self)) -> Result<(), InvalidJson> {
+        let mut parser = Parser { rest: json.trim_ascii_start(), values: 0 };
+        if !parser.rest.starts_with('{') {
+            return Err(expected("a JSON object"));
+        }
+        parser.items(b'}', |parser| {
+            let key = parser.key()?;
+            parser.skip_space();
+            let value = match parser.rest.starts_with('"') {
+                true => Self::Text(parser.text()?),
+                false => Self::Other(parser.value(1)?),
+            };
+            each(&key, value);
+            Ok(())
+        })?;
+        parser.end()
+    }
+}
+
+impl ToValue for Member<'_> {
+    #[inline]
+    fn cell(&self) -> Cell<'_> {
+        match self {
+            Self::Text(text) => text.cell(),
+            Self::Other(value) => value.cell(),
+        }
     }
 }
 
@@ -46,26 +85,26 @@ impl<'a> Parser<'a> {
         }
         self.skip_space();
         match self.rest.bytes().next() {
-            Some(b'"') => self.text().map(Value::Text),
+            Some(b'"') => self.text().map(|text| Value::Text(text.into_owned())),
             Some(b'[' | b'{') if depth == MAX_DEPTH => {
                 Err(expected(&format!("values nested at most {MAX_DEPTH} deep")))
             }
-            Some(b'[') => self.items(']', |parser| parser.value(depth + 1)).map(Value::List),
-            Some(b'{') => self.items('}', |parser| parser.entry(depth + 1)).map(Value::Map),
+            Some(b'[') => self.items(b']', |parser| parser.value(depth + 1)).map(Value::List),
+            Some(b'{') => self.items(b'}', |parser| parser.entry(depth + 1)).map(Value::Map),
             _ => self.bare_word(),
         }
     }
 
     fn items<T>(
         &mut self,
-        close: char,
-        item: impl Fn(&mut Self) -> Result<T, InvalidJson>,
+        close: u8,
+        mut item: impl FnMut(&mut Self) -> Result<T, InvalidJson>,
     ) -> Result<Vec<T>, InvalidJson> {
         self.take(1);
         let mut items = Vec::new();
         while !self.eat(close) {
-            if !items.is_empty() && !self.eat(',') {
-                return Err(expected(&format!("`,` or `{close}`")));
+            if !items.is_empty() && !self.eat(b',') {
+                return Err(expected(&format!("`,` or `{}`", char::from(close))));
             }
             items.push(item(self)?);
         }
@@ -73,12 +112,22 @@ impl<'a> Parser<'a> {
     }
 
     fn entry(&mut self, depth: usize) -> Result<(String, Value), InvalidJson> {
+        Ok((self.key()?.into_owned(), self.value(depth)?))
+    }
+
+    #[inline]
+    fn key(&mut self) -> Result<Cow<'a, str>, InvalidJson> {
         self.skip_space();
         if !self.rest.starts_with('"') {
             return Err(expected("a key in double quotes"));
         }
         let key = self.text()?;
-        if self.eat(':') { Ok((key, self.value(depth)?)) } else { Err(expected("`:`")) }
+        if self.eat(b':') { Ok(key) } else { Err(expected("`:`")) }
+    }
+
+    fn end(&mut self) -> Result<(), InvalidJson> {
+        self.skip_space();
+        if self.rest.is_empty() { Ok(()) } else { Err(expected("nothing more")) }
     }
 
     fn bare_word(&mut self) -> Result<Value, InvalidJson> {
@@ -95,19 +144,22 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn text(&mut self) -> Result<String, InvalidJson> {
+    fn text(&mut self) -> Result<Cow<'a, str>, InvalidJson> {
         self.take(1);
         let mut text = String::new();
         loop {
             let stop = memchr::memchr2(b'"', b'\\', self.rest.as_bytes());
             let run = self.take(stop.ok_or_else(|| expected("a closing `\"`"))?);
+            let is_last = self.take(1) == "\"";
             if has_escape(run) {
                 run.chars().for_each(|c| push(&mut text, c.into()));
+            } else if is_last && text.is_empty() {
+                return Ok(Cow::Borrowed(run));
             } else {
                 text += run;
             }
-            if self.take(1) == "\"" {
-                return Ok(text);
+            if is_last {
+                return Ok(Cow::Owned(text));
             }
             push(&mut text, self.escaped().ok_or_else(|| expected("an escape after `\\`"))?);
         }
@@ -132,15 +184,20 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn eat(&mut self, wanted: char) -> bool {
+    #[inline]
+    fn eat(&mut self, wanted: u8) -> bool {
         self.skip_space();
-        self.rest.strip_prefix(wanted).inspect(|rest| self.rest = rest).is_some()
+        let found = self.rest.as_bytes().first() == Some(&wanted);
+        self.take(found.into());
+        found
     }
 
+    #[inline]
     fn skip_space(&mut self) {
         self.rest = self.rest.trim_ascii_start();
     }
 
+    #[inline]
     fn take(&mut self, bytes: usize) -> &'a str {
         let taken;
         (taken, self.rest) = self.rest.split_at(bytes);

@@ -16,9 +16,11 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(200);
 impl SpoutTask {
     /// Acks what has committed, and sends the barrier that the master has asked for.
     pub(super) fn take_part(&mut self, orders: &Orders, now: Instant) {
-        let released = self.transactions.handle_committed(orders.committed);
-        if !released.is_empty() {
-            self.call(now, |spout| spout.ack_all(&released));
+        if let Some(released) = self.transactions.handle_committed(orders.committed) {
+            self.call(now, |spout| {
+                spout.ack_all(&released);
+                spout.committed();
+            });
         }
         let barrier = orders.barrier;
         let settled = barrier.occasion == Occasion::Routine || self.ledger.pending() == 0;
@@ -54,6 +56,7 @@ impl SpoutTask {
         let positions = self.save(&Vec::from_iter(self.ledger.pending_ids()), now);
         self.post.station.context.note_positions(positions.clone());
         self.post.station.positions.lock().extend(positions);
+        self.call(now, |spout| spout.committed());
     }
 
     fn save(&mut self, unacked: &[u64], now: Instant) -> SavedPositions {

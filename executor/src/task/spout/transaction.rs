@@ -24,14 +24,16 @@ pub struct Transactions {
     passed: u64,
     /// Before that barrier, until it commits.
     sealed: Span,
+    awaits_commit: bool,
     open: Span,
 }
 
 impl Transactions {
     pub fn new(plan: &Plan, passed: u64) -> Self {
         let patience = plan.settings.checkpoint_interval.saturating_mul(2).saturating_add(PATIENCE);
-        let (sealed, open) = Default::default();
-        Self { patience: plan.is_checkpointed().then_some(patience), passed, sealed, open }
+        let patience = plan.is_checkpointed().then_some(patience);
+        let (sealed, awaits_commit, open) = Default::default();
+        Self { patience, passed, sealed, awaits_commit, open }
     }
 
     pub fn passed(&self) -> u64 {
@@ -56,11 +58,13 @@ impl Transactions {
     /// The last barrier has committed by now.
     pub fn seal(&mut self, number: u64) {
         (self.passed, self.sealed) = (number, std::mem::take(&mut self.open));
+        self.awaits_commit = true;
     }
 
-    /// Gives the messages that may now be acked.
-    pub fn handle_committed(&mut self, number: u64) -> Vec<u64> {
-        if number >= self.passed { std::mem::take(&mut self.sealed).parked } else { Vec::new() }
+    /// Once for each barrier that commits, gives the messages that may now be acked.
+    pub fn handle_committed(&mut self, number: u64) -> Option<Vec<u64>> {
+        let is_news = number >= self.passed && std::mem::take(&mut self.awaits_commit);
+        is_news.then(|| std::mem::take(&mut self.sealed).parked)
     }
 
     /// How many more messages may be emitted before the next commit.
