@@ -8,6 +8,7 @@ use squall_protocol::container::{ContainerReport, Context, Process};
 use squall_protocol::job::Layout;
 use squall_protocol::master::{Allocation, MasterUpdate, Record};
 use squall_protocol::{Address, JobId, NodeId, UnixMillis};
+use squall_state::Checkpoint;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
@@ -56,6 +57,8 @@ pub enum Action {
     Update(MasterUpdate),
     /// One at a time. The driver fills in its version.
     WriteRecord(Record),
+    /// Deletes from that bucket what the stored checkpoint does not need.
+    Collect(String, Checkpoint),
     OpenAgent {
         node: NodeId,
         address: Address,

@@ -42,6 +42,11 @@ impl Stored {
             .then_some(checkpoint)
     }
 
+    /// Where its segments are, unless they are on the managers.
+    pub fn bucket(&self) -> Option<&str> {
+        if let Self::Topology(history) = self { history.bucket() } else { None }
+    }
+
     pub fn encode(&self) -> Record {
         let bytes = postcard::to_extend(self, vec![VERSION]).expect("a record encodes");
         let none = Checkpoint::default();
@@ -50,7 +55,7 @@ impl Stored {
             version: 0,
             bytes,
             checkpoint: kept.number,
-            blobs: kept.blobs(),
+            blobs: if self.bucket().is_some() { Default::default() } else { kept.blobs() },
             state_bytes: kept.bytes(),
         }
     }

@@ -8,7 +8,9 @@ mod client;
 pub mod config;
 pub mod container;
 mod credentials;
+mod drpc;
 mod error;
+pub mod login;
 mod managers;
 
 pub use client::{Client, Session, Watch};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, Shared};
 use futures::stream::FuturesUnordered;
@@ -12,8 +12,8 @@ use squall_protocol::Address;
 use squall_protocol::access::{Identity, Role};
 use squall_protocol::cluster::WatchManagers;
 use squall_protocol::manager::DescribeCluster;
-use squall_transport::{Connection, Endpoint, Error, Result};
-use tokio::time::{sleep, timeout};
+use squall_transport::{Connection, Endpoint, Error, Result, beat_after};
+use tokio::time::{sleep, sleep_until, timeout};
 
 /// The head start of each guess over the next: enough for a healthy handshake on a local network.
 const STAGGER: Duration = Duration::from_millis(10);
@@ -22,6 +22,11 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often to look for a new leader while the old one is silent.
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A connection that has said nothing for this long is looked at only after each keep-alive.
+const QUIET_AFTER: Duration = Duration::from_secs(3);
+/// By then a keep-alive has been answered, or sent again.
+const ECHO_TIME: Duration = Duration::from_millis(150);
 
 /// Callers share one dial, and it outlasts a caller who gives up on it.
 type Dial = Shared<BoxFuture<'static, Result<Connection>>>;
@@ -128,17 +133,24 @@ impl Managers {
     /// Closes `connection` and resolves, once its manager has fallen silent and another leads.
     /// That is seconds before it would time out. Silence is looked for once in each `period`.
     pub async fn superseded(&self, address: &Address, connection: &Connection, period: Duration) {
-        let datagrams = || {
+        let counts = || {
             let stats = connection.quic().stats();
-            (stats.udp_tx.datagrams, stats.udp_rx.datagrams)
+            (stats.udp_tx.datagrams, stats.udp_rx.datagrams, stats.frame_tx.stream)
         };
-        let (mut sent, mut heard) = datagrams();
-        let mut silent = false;
+        let (mut sent, mut heard, mut said) = counts();
+        let (mut silent, mut last_said) = (false, Instant::now());
         loop {
-            sleep(if silent { PROBE_INTERVAL } else { period }).await;
-            let now = datagrams();
+            match (silent, last_said.elapsed() > QUIET_AFTER) {
+                (true, _) => sleep(PROBE_INTERVAL).await,
+                (false, false) => sleep(period).await,
+                (false, true) => sleep_until((beat_after(Duration::ZERO) + ECHO_TIME).into()).await,
+            }
+            let now = counts();
+            if std::mem::replace(&mut said, now.2) != now.2 {
+                last_said = Instant::now();
+            }
             if now.1 != heard {
-                (sent, heard) = now;
+                (sent, heard) = (now.0, now.1);
             }
             // One packet may be an acknowledgement, which needs no answer.
             silent = now.0 > sent + 1;

@@ -1,5 +1,6 @@
 //! Ready-made spouts and bolts, written on the same API as any user's.
 
+mod answer;
 mod columns;
 mod count;
 mod file;
@@ -14,6 +15,7 @@ pub mod source;
 mod split;
 mod words;
 
+pub use answer::Answer;
 pub use count::Count;
 pub use file::FileSpout;
 pub use filter::{Filter, Test};

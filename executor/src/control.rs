@@ -119,6 +119,8 @@ pub struct WorkerReport {
     pub exhausted: bool,
     /// A spout here is waiting for a checkpoint.
     pub wants_checkpoint: bool,
+    /// Those that its tasks serve.
+    pub functions: Vec<String>,
     /// By component, in a job that takes no checkpoints.
     pub positions: BTreeMap<String, Positions>,
     /// Of the components with tasks here.

@@ -47,7 +47,7 @@ impl Snapshot {
     pub fn store(&mut self, board: &Switchboard) -> anyhow::Result<()> {
         let mut chain = board.station(self.task).expect("its own task").chain.lock();
         if !self.changes.is_empty() {
-            chain.append(&mut self.changes)?;
+            chain.append(self.number, &mut self.changes)?;
         }
         self.part.segments = chain.segments().to_vec();
         Ok(())
@@ -104,6 +104,14 @@ impl Switchboard {
 
     pub fn stations(&self) -> impl Iterator<Item = &Arc<Station>> {
         self.plan.tasks().filter_map(|task| self.station(task))
+    }
+
+    /// The tasks here that can take a call of the function.
+    pub fn serving(&self, function: &str) -> impl Iterator<Item = &Arc<Station>> {
+        self.stations().filter(move |station| {
+            station.context.component().function.as_deref() == Some(function)
+                && !station.activity().is_over()
+        })
     }
 
     pub fn station(&self, task: TaskId) -> Option<&Arc<Station>> {
@@ -206,6 +214,7 @@ impl Switchboard {
             if let Some(cause) = station.context.trouble() {
                 report.troubles.entry(component.name.clone()).or_insert(cut_cause(&cause));
             }
+            report.functions.extend(component.function.clone());
             if component.is_spout() {
                 report.exhausted &= station.exhausted.load(Relaxed);
                 report.wants_checkpoint |= station.wants_checkpoint.load(Relaxed);

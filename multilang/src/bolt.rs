@@ -110,7 +110,8 @@ impl Task {
         };
         Self {
             sources: (0..context.component().inputs.len()).map(source).collect(),
-            tracked: context.plan().settings.guarantee != Guarantee::AtMostOnce,
+            tracked: context.plan().settings.guarantee != Guarantee::AtMostOnce
+                || context.plan().components.iter().any(|it| it.function.is_some()),
             child,
             last_id: 0,
             last_system_id: 0,

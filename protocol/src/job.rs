@@ -22,6 +22,8 @@ pub struct Description {
     pub singleton: bool,
     /// The managed state that the build declares. Only masters read into it.
     pub outline: BTreeMap<String, String>,
+    /// Those that it serves by DRPC.
+    pub functions: BTreeSet<String>,
     /// Secrets to put in the environment of its processes, by variable.
     pub secrets: BTreeMap<String, Name>,
 }
@@ -48,6 +50,8 @@ pub struct JobSpec {
     pub singleton: bool,
     /// The managed state that the build declares. Only masters read into it.
     pub outline: BTreeMap<String, String>,
+    /// Those that it serves by DRPC.
+    pub functions: BTreeSet<String>,
     /// The only secrets that the job's containers can get.
     pub secrets: BTreeSet<Name>,
 }

@@ -11,6 +11,7 @@ pub mod agent;
 mod call;
 pub mod cluster;
 pub mod container;
+pub mod drpc;
 mod ids;
 pub mod job;
 pub mod limits;

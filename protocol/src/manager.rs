@@ -9,6 +9,7 @@ use crate::access::{AuditEntry, Hidden, Issued, Token, TokenInfo, TokenRole};
 use crate::agent::{GrantChange, NodeSpec};
 use crate::call::service;
 use crate::cluster::{Backup, RemoveManager, WatchManagers};
+use crate::drpc::{Drpc, Outcome};
 use crate::job::{JobRef, JobSpec, JobStatus, JobSummary, Layout, LogChunk, LogQuery};
 use crate::master::{Allocation, Record};
 use crate::tenant::{QuotaChange, TenantInfo};
@@ -59,6 +60,7 @@ service! {
         ReadState -> (TenantName, Record),
         RemoveState -> (),
         Peer -> (),
+        Drpc -> Outcome,
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::call::service;
+use crate::drpc::{Drpc, Outcome};
 use crate::job::{JobReport, Layout, Unit};
 use crate::{Address, BlobHash, GrantId, NodeId, Resources};
 
@@ -130,9 +131,14 @@ pub struct Sample {
     pub component: String,
 }
 
+/// A call of a function, on its way to the master and then to a worker.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invoke(pub Drpc);
+
 service! {
     /// What the manager asks of a master, on the connection that the master opened.
     MasterCall {
         Sample -> String,
+        Invoke -> Outcome,
     }
 }

@@ -38,6 +38,7 @@ pub fn describe(plan: &Plan) -> Description {
         },
         singleton: settings.singleton,
         outline: squall_app_master::outline(plan),
+        functions: plan.components.iter().filter_map(|it| it.function.clone()).collect(),
         secrets: settings.secrets.clone(),
     }
 }

@@ -37,6 +37,11 @@ pub use anyhow::{Context, anyhow, bail, ensure};
 pub use entry::{describe, run};
 /// A fast hash map, for bolts that count or cache. Its `entry_ref` copies a key only when new.
 pub use hashbrown::HashMap;
+/// Calls a cluster, and the functions that its topologies serve.
+pub mod client {
+    pub use squall_client::{Client, Error, Result};
+    pub use squall_protocol::drpc::{CallFailure, Drpc, Outcome};
+}
 pub use squall_connectors as connectors;
 pub use squall_executor::testing;
 pub use squall_multilang as multilang;
@@ -55,6 +60,8 @@ pub mod prelude {
     pub use squall_topology::{
         Bolt, Failure, Grouping, Guarantee, Kept, Next, Output, Result, Row,
     };
-    pub use squall_topology::{Clock, EventTime, Positions, State, States, Timer};
+    pub use squall_topology::{
+        Clock, EventTime, Positions, Request, Requests, State, States, Timer,
+    };
     pub use squall_topology::{Spout, SpoutOutput, Streams, TaskContext, Topology, Tuple, Value};
 }

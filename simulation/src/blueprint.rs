@@ -111,6 +111,7 @@ impl Blueprint {
             layout: Layout::default(),
             singleton: self.singleton,
             outline: outline(&self.plan(self.count)),
+            functions: Default::default(),
             secrets: Default::default(),
         }
     }

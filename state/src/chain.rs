@@ -45,7 +45,7 @@ impl Chain {
     ///
     /// A segment is merged with those after it once they are as large as it is. So there are only
     /// logarithmically many, and a key is rewritten only logarithmically often.
-    pub fn append(&mut self, changes: &mut Changes) -> Result<()> {
+    pub fn append(&mut self, checkpoint: u64, changes: &mut Changes) -> Result<()> {
         self.fetch()?;
         let mut writer = Writer::new()?;
         changes.sorted().try_for_each(|entry| writer.write(entry))?;
@@ -67,18 +67,21 @@ impl Chain {
             (file, bytes) = writer.finish()?;
         }
 
-        let blob = segment::hash(&file)?;
-        self.store.put(blob, &file)?;
-        self.segments.splice(kept.., [Segment { blob, bytes, groups: self.groups.clone() }]);
+        let segment =
+            Segment { blob: segment::hash(&file)?, checkpoint, bytes, groups: self.groups.clone() };
+        self.store.put(&segment, &file)?;
+        self.segments.splice(kept.., [segment]);
         self.files.splice(kept.., [file]);
         Ok(())
     }
 
     /// Makes the local copies, unless that has been done.
     pub fn fetch(&mut self) -> Result<()> {
-        for Segment { blob, .. } in &self.segments[self.files.len()..] {
+        for segment @ Segment { blob, .. } in &self.segments[self.files.len()..] {
             let file = NamedTempFile::new()?.into_temp_path();
-            self.store.get(*blob, &file).with_context(|| format!("cannot fetch segment {blob}"))?;
+            self.store
+                .get(segment, &file)
+                .with_context(|| format!("cannot fetch segment {blob}"))?;
             self.files.push(file);
         }
         Ok(())
@@ -170,7 +173,7 @@ mod tests {
                             None => model.remove(&place),
                         };
                     }
-                    chain.append(&mut changes).unwrap();
+                    chain.append(1, &mut changes).unwrap();
                     chain.read(|Entry { table, key, value, .. }| {
                         let before = read.insert((table.to_owned(), key.to_vec()), value.unwrap().to_vec());
                         assert_eq!(before, None);
@@ -190,7 +193,7 @@ mod tests {
         let mut append = |keys: Range<u32>| {
             let mut changes = Changes::default();
             keys.for_each(|key| change(&mut changes, "counts", key, Some(b"1")));
-            chain.append(&mut changes).unwrap();
+            chain.append(1, &mut changes).unwrap();
             chain.segments().to_vec()
         };
         let base = append(0..100_000).remove(0);

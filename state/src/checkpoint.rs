@@ -30,6 +30,8 @@ pub struct Saved {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
     pub blob: BlobHash,
+    /// The number of the one that it was written for.
+    pub checkpoint: u64,
     pub bytes: u64,
     /// Only its keys in these groups count.
     pub groups: Range<u32>,
@@ -90,7 +92,7 @@ impl Checkpoint {
         BTreeMap::from_iter(self.segments().map(|it| (it.blob, it.bytes))).values().sum()
     }
 
-    fn segments(&self) -> impl Iterator<Item = &Segment> {
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
         self.components.values().flat_map(|saved| &saved.segments)
     }
 }

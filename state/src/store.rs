@@ -10,15 +10,21 @@ use squall_client::{Client, Error};
 use squall_protocol::{BlobHash, Refusal, TenantName};
 use tokio::runtime::Handle;
 
+use crate::Segment;
+
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the store does not answer")]
+pub struct Unavailable;
 
 /// Both methods block, and must not be called on a runtime's own thread.
 pub trait Store: Send + Sync {
     /// Returns once the blob is durable. After an error, the caller tries again.
-    fn put(&self, blob: BlobHash, file: &Path) -> Result<()>;
+    fn put(&self, segment: &Segment, file: &Path) -> Result<()>;
 
-    /// Checks the hash. An error is final, so this waits out whatever may pass.
-    fn get(&self, blob: BlobHash, file: &Path) -> Result<()>;
+    /// Checks the hash. An error is final, unless it is [`Unavailable`].
+    fn get(&self, segment: &Segment, file: &Path) -> Result<()>;
 }
 
 /// The managers' replicated store, within the tenant's storage quota.
@@ -29,13 +35,13 @@ pub struct ManagerStore {
 }
 
 impl Store for ManagerStore {
-    fn put(&self, blob: BlobHash, file: &Path) -> Result<()> {
-        Ok(self.runtime.block_on(self.client.upload(None, blob, file))?)
+    fn put(&self, segment: &Segment, file: &Path) -> Result<()> {
+        Ok(self.runtime.block_on(self.client.upload(None, segment.blob, file))?)
     }
 
-    fn get(&self, blob: BlobHash, file: &Path) -> Result<()> {
+    fn get(&self, segment: &Segment, file: &Path) -> Result<()> {
         loop {
-            match self.runtime.block_on(self.client.download(&self.tenant, blob, file)) {
+            match self.runtime.block_on(self.client.download(&self.tenant, segment.blob, file)) {
                 Err(Error::Refused(Refusal::Limit(_))) => {}
                 Err(error) if error.is_transient() => {}
                 settled => return Ok(settled?),
@@ -50,12 +56,12 @@ impl Store for ManagerStore {
 pub struct MemoryStore(Mutex<HashMap<BlobHash, Vec<u8>>>);
 
 impl Store for MemoryStore {
-    fn put(&self, blob: BlobHash, file: &Path) -> Result<()> {
-        self.0.lock().insert(blob, std::fs::read(file)?);
+    fn put(&self, segment: &Segment, file: &Path) -> Result<()> {
+        self.0.lock().insert(segment.blob, std::fs::read(file)?);
         Ok(())
     }
 
-    fn get(&self, blob: BlobHash, file: &Path) -> Result<()> {
-        Ok(std::fs::write(file, self.0.lock().get(&blob).context("it was never stored")?)?)
+    fn get(&self, segment: &Segment, file: &Path) -> Result<()> {
+        Ok(std::fs::write(file, self.0.lock().get(&segment.blob).context("it was never stored")?)?)
     }
 }

@@ -1,16 +1,20 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
+use std::time::Instant;
 
 use anyhow::Context;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use squall_protocol::drpc::Outcome;
+use tokio::sync::oneshot;
 
 use crate::engine::SavedPositions;
 use crate::plan::{Component, Plan};
+use crate::requests::{Call, MAX_CALLS};
 use crate::{Result, TaskId};
 
 /// Further names still count, but are not reported.
@@ -24,6 +28,7 @@ pub struct TaskContext {
     waker: Waker,
     metrics: Arc<Mutex<Metrics>>,
     positions: Arc<Mutex<SavedPositions>>,
+    calls: Arc<Mutex<VecDeque<Call>>>,
 }
 
 #[derive(Default)]
@@ -36,7 +41,14 @@ struct Metrics {
 impl TaskContext {
     #[doc(hidden)]
     pub fn new(plan: Arc<Plan>, task: TaskId, waker: Waker) -> Self {
-        Self { task, plan, waker, metrics: Arc::default(), positions: Arc::default() }
+        Self {
+            task,
+            plan,
+            waker,
+            metrics: Arc::default(),
+            positions: Arc::default(),
+            calls: Arc::default(),
+        }
     }
 
     pub fn task(&self) -> TaskId {
@@ -95,6 +107,25 @@ impl TaskContext {
     #[doc(hidden)]
     pub fn note_positions(&self, positions: SavedPositions) {
         self.positions.lock().extend(positions);
+    }
+
+    /// Queues a call of this spout's function, unless too many wait.
+    #[doc(hidden)]
+    pub fn put_call(
+        &self,
+        args: String,
+        deadline: Instant,
+    ) -> Option<oneshot::Receiver<Option<Outcome>>> {
+        let (reply, outcome) = oneshot::channel();
+        let mut calls = Some(self.calls.lock()).filter(|calls| calls.len() < MAX_CALLS)?;
+        calls.push_back(Call { args, deadline, reply });
+        drop(calls);
+        self.waker.wake_by_ref();
+        Some(outcome)
+    }
+
+    pub(crate) fn take_call(&self) -> Option<Call> {
+        self.calls.lock().pop_front()
     }
 
     /// Wakes the task from any thread: a spout's `next` or a bolt's `wake` is then called.

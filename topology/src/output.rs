@@ -55,6 +55,11 @@ impl Output {
         self.anchored().direct(task)
     }
 
+    /// Adds a line to the answer of the [request](crate::Requests) that the tuple at hand came of.
+    pub fn answer(&mut self, line: impl Display) {
+        self.anchored().answer(line);
+    }
+
     /// Starts a tuple whose fate does not affect any message.
     pub fn unanchored(&mut self) -> Emit<'_> {
         Emit::new(&mut self.emitter, Anchor::NONE)
@@ -203,6 +208,11 @@ impl<'a> Emit<'a> {
     pub fn noting_tasks(mut self, tasks: &'a mut Vec<TaskId>) -> Self {
         self.target.chosen = Some(tasks);
         self
+    }
+
+    /// Sends no tuple, and answers the requests that its anchors came of.
+    pub fn answer(self, line: impl Display) {
+        self.emitter.answer(self.anchor, line.to_string());
     }
 
     /// Blocks while the receiver has no room.

@@ -8,6 +8,7 @@ use squall_protocol::master::Placement;
 use squall_protocol::{Name, Resources};
 
 use crate::Grouping;
+use crate::engine::Root;
 use crate::value::key::GROUPS;
 
 /// Task ids start at 1 and follow the components' names in order, as in Storm.
@@ -47,6 +48,8 @@ pub struct Settings {
     pub restart_together: bool,
     pub singleton: bool,
     pub checkpoint_interval: Duration,
+    /// `s3://BUCKET/PREFIX`, or `None` for the managers.
+    pub state_store: Option<String>,
     /// Components whose stored state an update may leave behind.
     pub discarded_state: BTreeSet<String>,
     pub config: serde_json::Map<String, serde_json::Value>,
@@ -68,6 +71,7 @@ impl Default for Settings {
             restart_together: false,
             singleton: false,
             checkpoint_interval: Duration::from_secs(1),
+            state_store: None,
             discarded_state: BTreeSet::new(),
             config: serde_json::Map::new(),
             secrets: BTreeMap::new(),
@@ -93,6 +97,8 @@ pub struct Component {
     pub tick: Option<Duration>,
     /// The names of its managed states.
     pub states: Vec<String>,
+    /// The one whose calls this spout receives.
+    pub function: Option<String>,
     pub event_time: Option<EventTime>,
     /// Whether it, or any component upstream, has an event time.
     pub timed: bool,
@@ -156,6 +162,12 @@ impl Plan {
     pub fn is_checkpointed(&self) -> bool {
         self.settings.guarantee == Guarantee::ExactlyOnce
             || self.components.iter().any(|component| !component.states.is_empty())
+    }
+
+    /// Whether the message is a call of a function.
+    #[doc(hidden)]
+    pub fn is_request(&self, root: Root) -> bool {
+        self.tasks().contains(&root.spout()) && self.component_of(root.spout()).function.is_some()
     }
 
     /// The key groups that a fields grouping sends to this task.

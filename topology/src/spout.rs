@@ -59,6 +59,15 @@ pub trait Spout: 'static {
 
     /// Runs last, once nothing is pending.
     fn close(&mut self) {}
+
+    /// This and `answered` are for [`Requests`](crate::Requests).
+    #[doc(hidden)]
+    fn function(&self) -> Option<&str> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn answered(&mut self, id: u64, line: &str) {}
 }
 
 /// When to call [`Spout::next`] again. A failure or [`TaskContext::waker`] ends any wait.

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use quinn::crypto::{CryptoError, HmacKey};
-use quinn::{EndpointConfig, ServerConfig, TokioRuntime};
+use quinn::{EndpointConfig, ServerConfig};
 use quinn_proto::HashedConnectionIdGenerator;
 use rustix::net::sockopt;
 use squall_protocol::access::{Credentials, Hidden, Identity};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::beat::BeatRuntime;
 use crate::profile::{SOCKET_BUFFER_BYTES, endpoint_config};
 use crate::{Connection, Error, Profile, Result, tls};
 
@@ -232,7 +233,7 @@ fn open(
     sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER_BYTES)
         .and_then(|()| sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER_BYTES))
         .map_err(Error::unusable("cannot size the socket's buffers"))?;
-    quinn::Endpoint::new(config, server, socket, Arc::new(TokioRuntime))
+    quinn::Endpoint::new(config, server, socket, Arc::new(BeatRuntime))
         .map_err(Error::unusable("cannot use the socket"))
 }
 

@@ -23,6 +23,7 @@
 //! ```
 
 mod authority;
+mod beat;
 mod connection;
 mod endpoint;
 mod error;
@@ -32,6 +33,7 @@ mod tls;
 mod token;
 
 pub use authority::{Authority, Certificate, Key};
+pub use beat::beat_after;
 pub use connection::{Connection, Incoming, Replies, new_request_id};
 pub use endpoint::{Admit, Endpoint, bind};
 pub use error::{Error, Result};

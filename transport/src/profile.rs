@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use quinn::{EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 
-/// Three missed keep-alives: a saturated host is late by less.
+use crate::beat::QUIET_AFTER;
+
+/// Three beats with no keep-alive: a saturated host is late by less.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(6);
-/// Only the side that dialled sends them, and only on a quiet connection.
-const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// Sets the first retransmission. quinn's default would make a lost first packet cost a second.
 const INITIAL_RTT: Duration = Duration::from_millis(10);
 /// quinn sends up to ten packets in one call, and the kernel refuses a call over 64 KiB.
@@ -61,7 +61,7 @@ impl Profile {
 
     pub(crate) fn dialling(self) -> TransportConfig {
         let mut config = self.accepting();
-        config.keep_alive_interval(Some(KEEP_ALIVE));
+        config.keep_alive_interval(Some(QUIET_AFTER));
         config
     }
 }

@@ -36,7 +36,9 @@ fn listen(credentials: &Credentials, profile: Profile, admit: Admit) -> (Endpoin
 async fn echo(connection: Connection) {
     while let Ok(incoming) = connection.accept().await {
         if let Ok((request, mut sender, _)) = incoming.request().await {
-            let MasterCall::Sample(Sample { component }) = request.call;
+            let MasterCall::Sample(Sample { component }) = request.call else {
+                panic!("another call")
+            };
             sender.reply::<Sample>(&format!("{component} {:?}", connection.peer())).await.ok();
         }
     }

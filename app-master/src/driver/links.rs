@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Events;
-use super::taps::Taps;
+use super::desk::Desk;
 use crate::master::Event;
 
 /// A launch and a stop for every slot. A peer that falls further behind is dialled afresh.
@@ -49,21 +49,21 @@ pub struct Links {
     attempt: u32,
     endpoint: Endpoint,
     events: Events,
-    taps: Taps,
+    desk: Desk,
     opened: u64,
     agents: BTreeMap<NodeId, Link<Order>>,
     workers: BTreeMap<u32, Link<Directive>>,
 }
 
 impl Links {
-    pub fn new(context: &Context, endpoint: Endpoint, events: Events, taps: Taps) -> Self {
+    pub fn new(context: &Context, endpoint: Endpoint, events: Events, desk: Desk) -> Self {
         Self {
             tenant: context.tenant.clone(),
             job: context.job,
             attempt: context.launch.epoch.attempt,
             endpoint,
             events,
-            taps,
+            desk,
             opened: 0,
             agents: BTreeMap::new(),
             workers: BTreeMap::new(),
@@ -107,8 +107,8 @@ impl Links {
         self.opened += 1;
         let id = LinkId::Worker(slot, self.opened);
         let (outbox, directives) = mpsc::channel(MAX_UNSENT_DIRECTIVES);
-        let (endpoint, events, taps) =
-            (self.endpoint.clone(), self.events.clone(), self.taps.clone());
+        let (endpoint, events, desk, number) =
+            (self.endpoint.clone(), self.events.clone(), self.desk.clone(), self.opened);
         let hello = Directive::Hello { attempt: self.attempt };
         let worker =
             Identity::Container { tenant: self.tenant.clone(), job: self.job, grant: peer.grant };
@@ -117,13 +117,15 @@ impl Links {
             let (send, receive) = connection.quic().open_bi().await?;
             let (mut sender, mut notices) = (Sender::new(send), Receiver::new(receive));
             sender.send(&hello).await?;
+            let listing = desk.functions.list(number, &connection);
             converse(sender, directives, async {
                 loop {
                     match notices.expect().await? {
                         Notice::Report(report) => {
+                            listing.set(&report.functions);
                             events.send((Some(id), Event::WorkerReport(slot, report))).await.ok();
                         }
-                        Notice::Sample { component, json } => taps.publish(component, json),
+                        Notice::Sample { component, json } => desk.taps.publish(component, json),
                     }
                 }
             })

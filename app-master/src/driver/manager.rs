@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Events;
-use super::taps::Taps;
+use super::desk::Desk;
 use crate::master::Event;
 
 /// The client finds a new leader by itself. This only spaces out tries that fail at once.
@@ -80,12 +80,12 @@ pub async fn run_sessions(
     attempt: u32,
     mut latest: watch::Receiver<Latest>,
     events: &Events,
-    taps: &Taps,
+    desk: &Desk,
 ) -> Result<Infallible> {
     loop {
         let next_try = Instant::now() + RETRY_INTERVAL;
         let Err(error) = match client.open(RunJob { attempt }).await {
-            Ok(session) => run_session(client, session, &mut latest, events, taps).await,
+            Ok(session) => run_session(client, session, &mut latest, events, desk).await,
             Err(error) => Err(error),
         };
         if !is_worth_retrying(&error) {
@@ -100,7 +100,7 @@ async fn run_session(
     session: Session<Allocation>,
     latest: &mut watch::Receiver<Latest>,
     events: &Events,
-    taps: &Taps,
+    desk: &Desk,
 ) -> Result<Infallible> {
     let Session { connection, sender, mut replies } = session;
     let listen = async {
@@ -112,7 +112,7 @@ async fn run_session(
     };
     // When sending fails, it is the replies that say why.
     let rest = async {
-        let _ = tokio::join!(send_updates(sender, latest), taps.serve(&connection),);
+        let _ = tokio::join!(send_updates(sender, latest), desk.serve(&connection));
         std::future::pending().await
     };
     tokio::select! {

@@ -1,5 +1,8 @@
 //! The I/O around a [`Master`]: one thread, asleep until something happens.
 
+mod collector;
+mod desk;
+mod functions;
 mod links;
 mod manager;
 mod taps;
@@ -10,9 +13,11 @@ use std::time::{Instant, SystemTime};
 use squall_client::Client;
 use squall_protocol::container::Context;
 use squall_protocol::master::{MasterUpdate, Record};
+use squall_state::Checkpoint;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep_until;
 
+use self::desk::Desk;
 use self::links::{LinkId, Links};
 use self::manager::Latest;
 use self::taps::Taps;
@@ -46,12 +51,14 @@ pub fn run<M: Master>(
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
         let (latest, to_send) = watch::channel(Latest::default());
         let (records, to_write) = watch::channel(Record::default());
-        let taps = Taps::new(components);
-        let links = Links::new(context, client.endpoint().clone(), events.clone(), taps.clone());
+        let (committed, to_collect) = watch::channel(Default::default());
+        let desk = Desk { taps: Taps::new(components), functions: Default::default() };
+        let links = Links::new(context, client.endpoint().clone(), events.clone(), desk.clone());
         let Err(dismissal) = tokio::select! {
-            never = Driver { links, latest: &latest, records }.drive(master, inbox) => match never {},
-            never = taps.announce(&events) => match never {},
-            error = manager::run_sessions(&client, attempt, to_send, &events, &taps) => error,
+            never = Driver { links, latest: &latest, records, committed }.drive(master, inbox) => match never {},
+            never = desk.taps.announce(&events) => match never {},
+            never = collector::collect(context, to_collect) => match never {},
+            error = manager::run_sessions(&client, attempt, to_send, &events, &desk) => error,
             error = manager::write_records(&client, attempt, record.version, to_write, &events) => error,
         };
         client.endpoint().close().await;
@@ -67,6 +74,7 @@ struct Driver<'a> {
     links: Links,
     latest: &'a watch::Sender<Latest>,
     records: watch::Sender<Record>,
+    committed: watch::Sender<(String, Checkpoint)>,
 }
 
 impl Driver<'_> {
@@ -103,6 +111,7 @@ impl Driver<'_> {
                 *place = Some(update.into());
             }),
             Action::WriteRecord(record) => drop(self.records.send_replace(record)),
+            Action::Collect(url, stored) => drop(self.committed.send_replace((url, stored))),
             Action::OpenAgent { node, address, after } => {
                 self.links.open_agent(node, address, after)
             }

@@ -5,10 +5,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use squall_protocol::Refusal;
-use squall_protocol::master::{MasterCall, Sample};
-use squall_transport::{Connection, Incoming, Result};
+use squall_protocol::master::Sample;
+use squall_transport::{Result, Sender};
 use tokio::sync::{broadcast, watch};
-use tokio::task::JoinSet;
 
 use super::Events;
 use crate::master::Event;
@@ -72,23 +71,12 @@ impl Taps {
         }
     }
 
-    /// Answers the manager's calls until the connection ends.
-    pub async fn serve(&self, connection: &Connection) {
-        let mut calls = JoinSet::new();
-        while let Ok(incoming) = connection.accept().await {
-            while calls.try_join_next().is_some() {}
-            calls.spawn(self.clone().answer(incoming));
-        }
-    }
-
-    async fn answer(self, incoming: Incoming) -> Result<()> {
-        let (request, mut sender, _receiver) = incoming.request::<MasterCall>().await?;
-        let MasterCall::Sample(Sample { component }) = request.call;
+    pub async fn answer(&self, Sample { component }: Sample, mut sender: Sender) -> Result<()> {
         if let Some(refusal) = self.refusal(&component) {
             return sender.refuse(&refusal).await;
         }
         let mut samples = self.samples.subscribe();
-        let _reader = Reader::new(&self, &component);
+        let _reader = Reader::new(self, &component);
         let mut abandoned = std::pin::pin!(sender.abandoned());
         loop {
             let sample = tokio::select! {

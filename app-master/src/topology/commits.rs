@@ -9,7 +9,7 @@ use squall_state::Checkpoint;
 use squall_topology::engine::{Barrier, Occasion};
 
 use super::TopologyMaster;
-use crate::master::Now;
+use crate::master::{Action, Now};
 use crate::totals::encoded_size;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
@@ -29,6 +29,8 @@ pub struct Commits {
     pub stored: Checkpoint,
     /// That in the record being written.
     pub storing: Checkpoint,
+    /// The number of the last whose leftovers were collected.
+    collected: u64,
     pub began: Instant,
     /// What the workers had done by then.
     work: u64,
@@ -45,6 +47,7 @@ impl Commits {
             barrier,
             stored: stored.clone(),
             storing: stored.clone(),
+            collected: stored.number,
             began: now,
             work,
             moved,
@@ -154,6 +157,17 @@ impl TopologyMaster {
         // Workers that started from the last one would go on to list blobs that this one deletes.
         self.unbound |= checkpointed;
         self.record_checkpoint();
+    }
+
+    /// A revision on trial may yet be rolled back to state that it has set aside.
+    pub(super) fn collect(&mut self, actions: &mut Vec<Action>) {
+        let Commits { stored, collected, .. } = &mut self.commits;
+        if let Some(url) = &self.plan.settings.state_store
+            && !self.supervisor.on_trial()
+            && std::mem::replace(collected, stored.number) != stored.number
+        {
+            actions.push(Action::Collect(url.clone(), stored.clone()));
+        }
     }
 
     fn record_checkpoint(&mut self) {

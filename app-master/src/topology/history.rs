@@ -17,6 +17,8 @@ pub type Outline = BTreeMap<String, String>;
 /// In place of a state's name, which cannot start so.
 const POSITIONS: &str = "$positions";
 const DISCARDED: &str = "$discarded";
+/// In place of both names. Its value is the address of the job's bucket.
+const BUCKET: &str = "$bucket";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
@@ -33,6 +35,10 @@ pub struct History {
 }
 
 impl History {
+    pub fn bucket(&self) -> Option<&str> {
+        self.outline.get(BUCKET).map(String::as_str)
+    }
+
     /// The error says why the job must not start on what an earlier one of its name has left.
     pub fn take_over(stored: Stored, job: JobId, plan: &Plan) -> Result<Self, String> {
         let mut history =
@@ -78,13 +84,22 @@ pub fn outline(plan: &Plan) -> Outline {
     }
     let discarded = plan.settings.discarded_state.iter();
     outline.extend(discarded.map(|component| (format!("{component}\n{DISCARDED}"), String::new())));
+    outline.extend(plan.settings.state_store.clone().map(|url| (BUCKET.to_owned(), url)));
     outline
 }
 
 /// Refuses a build that would leave state behind, or look it up by other keys.
 pub fn check_succession(old: &Outline, new: &Outline) -> Result<(), String> {
     let keeps_positions = new.keys().any(|name| name.ends_with(POSITIONS));
-    for (name, key) in old {
+    let [before, after] =
+        [old, new].map(|it| it.get(BUCKET).map_or("the managers' store", |it| it));
+    if before != after && old.keys().any(|name| name.ends_with(POSITIONS)) {
+        return Err(format!(
+            "its state is in {before}, and would be looked for in {after}. Keep `state_store` as it \
+             was, or drop all state with --fresh"
+        ));
+    }
+    for (name, key) in old.iter().filter(|(name, _)| *name != BUCKET) {
         let (component, state) = name.split_once('\n').unwrap_or((name, ""));
         if state == DISCARDED || new.contains_key(&format!("{component}\n{DISCARDED}")) {
             continue;

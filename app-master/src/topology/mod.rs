@@ -347,6 +347,7 @@ impl Master for TopologyMaster {
             (self.history.ran, self.recorder.outdated) = (Some(self.revision), true);
         }
         self.commit();
+        self.collect(actions);
         let transition_at = self.advance(goal, now);
         let routine_at = self.transition.is_flowing().then(|| self.keep_routine(now)).flatten();
         let launch_at = self.launch(now.instant, actions);

@@ -151,8 +151,12 @@ fn workers_that_are_ahead_of_a_recovered_record_go_back_to_it() {
     rig.pass(SECOND);
     let begun = orders(&mut rig);
     rig.confirms_writes = false;
-    let segment =
-        squall_state::Segment { blob: squall_protocol::BlobHash([1; 32]), bytes: 1, groups: 0..1 };
+    let segment = squall_state::Segment {
+        blob: squall_protocol::BlobHash([1; 32]),
+        checkpoint: 1,
+        bytes: 1,
+        groups: 0..1,
+    };
     let part = Part { component: "count".into(), segments: vec![segment], ..Part::default() };
     let prepared = Some(Prepared { number: begun.barrier.number, parts: vec![part; 2] });
     for slot in 0..2 {

@@ -1,6 +1,7 @@
 //! The workloads of the control plane: three managers with their logs on disk and one isolating
 //! agent, beside Nomad. Each sample has a cluster of its own, and one cluster runs at a time.
 
+mod functions;
 mod grants;
 mod meter;
 mod nomad;
@@ -35,6 +36,8 @@ pub const WORKLOADS: &[crate::Workload] = &[
     ("idle", |bench| on_stage(bench, sharing::idle)),
     ("neighbour", |bench| on_stage(bench, sharing::neighbour)),
     ("reclaim", |bench| on_stage(bench, sharing::reclaim)),
+    ("drpc", |bench| on_stage(bench, functions::drpc)),
+    ("state", |bench| on_stage(bench, functions::state)),
 ];
 
 /// `/tmp` is often in memory, where a log's syncs would be free.

@@ -116,6 +116,7 @@ impl Simulation {
             layout: Default::default(),
             singleton: false,
             outline: Default::default(),
+            functions: Default::default(),
             secrets: BTreeSet::new(),
         };
         let submit = async |number| {

@@ -9,5 +9,6 @@ pub const WORKLOADS: &[crate::Workload] = &[
     ("memory", word_count::memory),
     ("pass-through", tuples::pass_through),
     ("styles", tuples::styles),
+    ("windows", tuples::windows),
     ("latency", tuples::latency),
 ];

@@ -60,6 +60,21 @@ pub fn styles(bench: &Bench) -> Result<Vec<Row>> {
     Ok(STYLES.iter().zip(&samples).skip(1).map(row).collect())
 }
 
+pub fn windows(bench: &Bench) -> Result<Vec<Row>> {
+    const TUPLES: u64 = 20_000_000;
+    // With the number of windows that hold each tuple.
+    let shapes = [("tumbling", 1), ("sliding", 10), ("sessions", 1)];
+    let samples = bench.interleave(&shapes, |(shape, windows)| {
+        let (run, result) = output(bench, &format!("windows {shape}"), TUPLES)?;
+        ensure!(result["counted"] == TUPLES * windows, "{shape}: wrong answer: {result}");
+        Ok(run.sample(TUPLES as f64 / 1e6 / run.seconds))
+    })?;
+    let row = |((shape, _), ours): (&(&str, u64), &Vec<_>)| {
+        Row::new(format!("windows, {shape}"), Unit::Rate("M tuples/s"), ours)
+    };
+    Ok(shapes.iter().zip(&samples).map(row).collect())
+}
+
 pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
     let (mut medians, mut tails) = (Vec::new(), Vec::new());
     for _ in 0..bench.runs {
@@ -80,7 +95,7 @@ fn rate(bench: &Bench, args: &str, tuples: u64, per: f64) -> Result<Sample> {
 }
 
 /// The job prints JSON objects, which together say what its last bolt received.
-fn job(bench: &Bench, args: &str, tuples: u64) -> Result<(Measured, Value)> {
+fn output(bench: &Bench, args: &str, tuples: u64) -> Result<(Measured, Value)> {
     let mut command = bench.run_job("bench-jobs")?;
     command.args(args.split(' ')).arg(tuples.to_string());
     let run = measure([command], &bench.binary("squall")?)?;
@@ -88,7 +103,11 @@ fn job(bench: &Bench, args: &str, tuples: u64) -> Result<(Measured, Value)> {
     for line in run.stdout.lines() {
         result.append(&mut serde_json::from_str(line)?);
     }
-    let result = Value::Object(result);
+    Ok((run, Value::Object(result)))
+}
+
+fn job(bench: &Bench, args: &str, tuples: u64) -> Result<(Measured, Value)> {
+    let (run, result) = output(bench, args, tuples)?;
     let copies = if args == "style all" { 2 } else { 1 };
     let right =
         result["tuples"] == copies * tuples && result["sum"] == copies * (0..tuples).sum::<u64>();

@@ -8,7 +8,7 @@ use squall_app_master::Stored;
 use squall_client::Client;
 use squall_protocol::job::JobRef;
 use squall_protocol::manager::ReadState;
-use squall_state::{Chain, Entry, ManagerStore, Store};
+use squall_state::{Bucket, Chain, Entry, ManagerStore, Store};
 use squall_topology::{Key, Value};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
@@ -50,8 +50,12 @@ pub async fn export(client: &Client, job: JobRef) -> Result<()> {
 async fn fetch(client: &Client, job: &JobRef) -> Result<Result<Vec<(String, Chain)>>> {
     let (tenant, record) = client.call(ReadState { job: job.clone() }).await?;
     let stored = Stored::decode(&record.bytes)?;
-    let store: Arc<dyn Store> =
-        Arc::new(ManagerStore { client: client.clone(), tenant, runtime: Handle::current() });
+    let store: Arc<dyn Store> = match stored.bucket() {
+        Some(url) => Arc::new(Bucket::open(url, &tenant, &job.name)?),
+        None => {
+            Arc::new(ManagerStore { client: client.clone(), tenant, runtime: Handle::current() })
+        }
+    };
     let components = stored.checkpoint().map(|it| it.components.clone()).unwrap_or_default();
     let chains = components.into_iter().map(move |(name, saved)| {
         let mut chain = Chain::new(store.clone(), 0..u32::MAX, &saved.segments);

@@ -7,7 +7,7 @@ use clap::Args;
 use squall_client::{Client, Error};
 use squall_protocol::Refusal;
 use squall_protocol::job::JobRef;
-use squall_protocol::manager::{self, RemoveState, SetActive};
+use squall_protocol::manager::{self, SetActive};
 use squall_protocol::units::parse_duration;
 
 use crate::flags::Job;
@@ -37,14 +37,18 @@ impl Kill {
         let mut now = watch.next().await?.summary;
         let id = now.id;
         client.call(manager::Kill { job: job.clone(), wait: self.wait }).await?;
-        if self.purge {
-            match client.call(RemoveState { job }).await {
-                Err(Error::Refused(Refusal::NotFound(_))) => {}
-                removed => removed?,
-            }
-        }
+        let removed = match self.purge {
+            false => None,
+            true => match super::state::remove(client, job).await {
+                Err(Error::Refused(Refusal::NotFound(_))) => None,
+                removed => Some(removed?),
+            },
+        };
         while now.id == id && !now.state.has_ended() {
             now = watch.next().await?.summary;
+        }
+        if let Some(removed) = removed {
+            removed.empty_bucket().await;
         }
         output::note(format_args!("{} has ended.", now.name));
         Ok(())

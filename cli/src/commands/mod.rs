@@ -5,6 +5,7 @@ mod changes;
 mod contexts;
 mod daemons;
 mod dev;
+mod drpc;
 mod export;
 mod jobs;
 mod logs;
@@ -87,6 +88,8 @@ enum Remote {
     Logs(logs::Logs),
     /// Sample the tuples that a component emits, as JSON
     Tap(jobs::Tap),
+    /// Call a function that a topology serves, and print its answer
+    Drpc(drpc::Drpc),
     /// Resume a topology's spouts
     Activate(Job),
     /// Pause a topology's spouts
@@ -163,6 +166,7 @@ impl Remote {
             Self::Errors(job) => status::errors(client, job.into(), json).await,
             Self::Logs(logs) => logs.execute(client, json).await,
             Self::Tap(tap) => tap.execute(client).await,
+            Self::Drpc(call) => call.execute(client, json).await,
             Self::Activate(job) => jobs::set_active(client, job.into(), true).await,
             Self::Deactivate(job) => jobs::set_active(client, job.into(), false).await,
             Self::Rebalance(rebalance) => rebalance.execute(client, json).await,

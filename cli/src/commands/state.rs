@@ -3,10 +3,13 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
+use squall_app_master::Stored;
 use squall_client::Client;
-use squall_protocol::TenantName;
-use squall_protocol::manager::{ListState, RemoveState};
+use squall_protocol::job::JobRef;
+use squall_protocol::manager::{ListState, ReadState, RemoveState};
 use squall_protocol::units::format_size;
+use squall_protocol::{Name, TenantName};
+use squall_state::{Bucket, Checkpoint};
 
 use crate::flags::Job;
 use crate::output::{self, time};
@@ -30,7 +33,37 @@ impl Command {
         match self {
             Self::List { tenant } => list(client, tenant, json).await,
             Self::Export(job) => super::export::export(client, job.into()).await,
-            Self::Remove(job) => Ok(client.call(RemoveState { job: job.into() }).await?),
+            Self::Remove(job) => {
+                remove(client, job.into()).await?.empty_bucket().await;
+                Ok(())
+            }
+        }
+    }
+}
+
+/// State that the cluster has forgotten. If it is in a bucket, its objects are still there.
+pub struct Removed(Option<(String, TenantName, Name)>);
+
+pub async fn remove(client: &Client, job: JobRef) -> squall_client::Result<Removed> {
+    let read = client.call(ReadState { job: job.clone() }).await.ok();
+    let place = read.and_then(|(tenant, record)| {
+        Some((Stored::decode(&record.bytes).ok()?.bucket()?.to_owned(), tenant, job.name.clone()))
+    });
+    client.call(RemoveState { job }).await.map(|()| Removed(place))
+}
+
+impl Removed {
+    /// Call once the job has ended. The managers have no keys to a bucket, so this uses the caller's.
+    pub async fn empty_bucket(self) {
+        let Some((url, tenant, name)) = self.0 else { return };
+        let number = jiff::Timestamp::now().as_millisecond() as u64;
+        let nothing = Checkpoint { number, ..Checkpoint::default() };
+        let emptied = async { Bucket::open(&url, &tenant, &name)?.collect(&nothing).await };
+        if let Err(error) = emptied.await {
+            output::note(format_args!(
+                "warning: the objects under {url}/{tenant}/@{name} remain, until you or the next \
+                 job of that name delete them: {error:#}"
+            ));
         }
     }
 }

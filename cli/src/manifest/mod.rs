@@ -67,6 +67,7 @@ impl Manifest {
                 smallest_unit: job.smallest_unit(),
                 singleton: self.common.singleton,
                 outline: BTreeMap::new(),
+                functions: Default::default(),
                 secrets,
             },
         }

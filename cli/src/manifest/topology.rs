@@ -19,6 +19,7 @@ pub const KEYS: &[&str] = &[
     "max_tuple_bytes",
     "restart_together",
     "checkpoint_interval",
+    "state_store",
     "discard_state",
     "config",
     "spouts",
@@ -52,7 +53,12 @@ pub fn read(root: &Section, common: Option<&Common>) -> Option<(Topology, Arc<Pl
 
 /// Where the setting that a problem of the whole job speaks of stands.
 fn place(root: &Section, message: &str) -> super::Position {
-    let topics = [("workers", "workers"), ("memory", "resources"), ("size", "max_tuple_bytes")];
+    let topics = [
+        ("workers", "workers"),
+        ("memory", "resources"),
+        ("size", "max_tuple_bytes"),
+        ("store", "state_store"),
+    ];
     let key =
         topics.iter().find(|(word, _)| message.contains(word)).map_or("spouts", |topic| topic.1);
     root.get(key).unwrap_or(root.owner).key_at
@@ -126,6 +132,9 @@ fn settings(root: &Section, topology: &mut Topology) {
     }
     if let Some(interval) = root.get("checkpoint_interval").and_then(common::duration) {
         topology.checkpoint_interval(interval);
+    }
+    if let Some(url) = root.get("state_store").and_then(Item::word) {
+        topology.state_store(url);
     }
     for component in root.get("discard_state").and_then(Item::names).unwrap_or_default() {
         topology.discard_state(component);

@@ -99,6 +99,7 @@ fn assemble(
             layout: Layout::default(),
             singleton: description.singleton,
             outline: description.outline,
+            functions: description.functions,
             secrets,
         },
         platform: executable::this_platform(),

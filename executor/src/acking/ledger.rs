@@ -145,6 +145,10 @@ impl Ledger {
         id
     }
 
+    pub fn id_of(&mut self, root: Root) -> Option<u64> {
+        self.single_out(root).map(|number| self.stragglers[&number].slot.id)
+    }
+
     /// Returns their ids, oldest first.
     pub fn fail_all(&mut self) -> Vec<u64> {
         self.take_before(u64::MAX, |_| false).into_iter().map(|(id, _)| id).collect()

@@ -28,6 +28,11 @@ pub enum Notice {
         cause: Arc<str>,
     },
     Extended(Root),
+    /// A line of the answer to the request that this message is.
+    Answered {
+        root: Root,
+        line: String,
+    },
     /// The sender has kept a tuple of this message for long, so a timeout is its doing.
     Held {
         root: Root,

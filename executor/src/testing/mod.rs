@@ -12,10 +12,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 pub use bolt_test::BoltTest;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use squall_protocol::drpc::DEFAULT_DEADLINE;
 pub use squall_protocol::job::{ComponentStats, ErrorReport};
 use squall_state::{MemoryStore, Store};
 use squall_topology::engine::{Program, Watch};
@@ -119,6 +120,18 @@ impl TestRun {
     pub fn drain(&mut self) -> Result<()> {
         self.commits.set_goal(Mode::Draining);
         self.finish()
+    }
+
+    /// Calls a function that the topology serves, and runs until it has answered.
+    pub fn call(&mut self, function: &str, args: &str) -> Result<String> {
+        self.settle()?;
+        let station = self.board.serving(function).next();
+        let reply =
+            station.and_then(|it| it.context.put_call(args.into(), self.now + DEFAULT_DEADLINE));
+        let mut reply =
+            reply.with_context(|| format!("no task serves the function `{function}`"))?;
+        self.run_until(|_| !reply.is_empty())?;
+        Ok(reply.try_recv()?.context("the job is not active")??)
     }
 
     pub fn set_active(&mut self, active: bool) {

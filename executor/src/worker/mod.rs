@@ -1,5 +1,6 @@
 //! The worker process: it takes its master's directives, links up with its peers and reports.
 
+mod calls;
 mod checkpointer;
 mod door;
 mod threads;
@@ -16,7 +17,7 @@ use futures::FutureExt;
 use squall_client::Client;
 use squall_protocol::Epoch;
 use squall_protocol::container::Context;
-use squall_state::{ManagerStore, Store};
+use squall_state::{Bucket, ManagerStore, Store};
 use squall_topology::engine::{Program, Sample, Watch};
 use squall_transport::{Admit, Connection, Endpoint, Profile, Receiver, Sender};
 use tokio::runtime::Handle;
@@ -47,7 +48,7 @@ pub fn run_worker(context: Context, program: Program) -> Result<()> {
             Endpoint::listen(socket, &context.credentials, Profile::Bulk, Admit::Certified)?;
         let (attempt, now) = (context.launch.epoch.attempt, Instant::now());
         let client = Client::with_credentials(&context.credentials, context.managers.clone())?;
-        let (master, resume, running, checkpointer, tapped, reported, children) =
+        let (master, caller, calls, resume, running, checkpointer, tapped, reported, children) =
             Default::default();
         let (next_report, next_round) = (now, Some(now));
         Worker {
@@ -57,6 +58,8 @@ pub fn run_worker(context: Context, program: Program) -> Result<()> {
             attempt,
             client,
             master,
+            caller,
+            calls,
             resume,
             running,
             checkpointer,
@@ -81,6 +84,9 @@ struct Worker {
     /// The newest master's.
     attempt: u32,
     master: Option<(Sender, Receiver)>,
+    /// The master's connection, whose limit on streams bounds `calls`.
+    caller: Option<Connection>,
+    calls: JoinSet<squall_transport::Result<()>>,
     /// Connects only if there is state to store or fetch.
     client: Client,
     resume: Resume,
@@ -116,6 +122,10 @@ impl Worker {
                     Ok(directive) => self.obey(directive)?,
                     Err(_) => self.drop_master(),
                 },
+                Some(call) = async { self.caller.as_ref()?.accept().await.ok() } => {
+                    while self.calls.try_join_next().is_some() {}
+                    self.calls.spawn(calls::answer(call, board.cloned()));
+                }
                 Some(()) = async { board?.changed.notified().map(Some).await } => self.report().await?,
                 Some(()) = self.checkpointer.stored() => self.report().await?,
                 () = sleep_until(wake) => self.keep_time().await?,
@@ -130,6 +140,7 @@ impl Worker {
             Caller::Master { attempt } if attempt >= self.attempt => {
                 self.drop_master();
                 (self.attempt, self.master) = (attempt, Some((sender, receiver)));
+                self.caller = Some(connection);
                 self.next_report = Instant::now();
             }
             Caller::Master { .. } => connection.close("a newer master has taken over"),
@@ -146,7 +157,8 @@ impl Worker {
     }
 
     fn drop_master(&mut self) {
-        (self.master, self.reported) = (None, None);
+        (self.master, self.caller, self.reported) = (None, None, None);
+        self.calls.abort_all();
         self.tap(Vec::new());
     }
 
@@ -204,8 +216,10 @@ impl Worker {
         let links: BTreeMap<_, _> =
             others.map(|number| (number, Arc::new(Link::new(number, 2 * credit)))).collect();
         let (client, tenant) = (self.client.clone(), self.context.tenant.clone());
-        let store: Arc<dyn Store> =
-            Arc::new(ManagerStore { client, tenant, runtime: Handle::current() });
+        let store: Arc<dyn Store> = match &plan.settings.state_store {
+            Some(url) => Arc::new(Bucket::open(url, &tenant, &self.context.job_name)?),
+            None => Arc::new(ManagerStore { client, tenant, runtime: Handle::current() }),
+        };
         let resume = std::mem::take(&mut self.resume);
         let places = plan.tasks().map(|task| match links.get(&(host(task) as u32)) {
             Some(link) => Place::Across(Arc::clone(link)),

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use squall_topology::{Bolt, DEFAULT_STREAM, Grouping, Output, Record, Result, Source};
 
 use super::combine::Combine;
+use super::gather::{Gather, REQUEST_FIELD};
 use super::step::{MakeNext, Next, Out, fields};
 use super::stream::{Stage, Stream};
 use super::table::Table;
-use super::{Aggregator, Flow};
+use super::{Aggregator, Flow, Function};
 use crate::{Aggregate, Group, Join, Windowed, Windows};
 
 /// A stream whose tuples go to tasks by a key.
@@ -35,9 +36,14 @@ impl<T: Record> Grouped<T> {
 
     /// Keeps each key's aggregate in managed state, under this name.
     pub fn aggregate<A: Aggregator<T>>(self, name: &str, aggregator: A) -> Table<A::Value> {
-        let table = Table::new(&self.flow, name, self.tasks);
-        table.add_items::<T, A>(&self.sources, &self.grouping(), aggregator);
-        table
+        Table::of_items::<T, A>(
+            &self.flow,
+            name,
+            self.tasks,
+            &self.sources,
+            &self.grouping(),
+            aggregator,
+        )
     }
 
     /// As [`Self::aggregate`], but each worker first aggregates a few milliseconds of its own
@@ -52,9 +58,14 @@ impl<T: Record> Grouped<T> {
             &self.sources,
             &Grouping::LocalOrShuffle,
         );
-        let table = Table::new(&self.flow, name, self.tasks);
-        table.add_partials::<T, A>(combiner.as_str().into(), self.grouping(), aggregator);
-        table
+        Table::of_partials::<T, A>(
+            &self.flow,
+            name,
+            self.tasks,
+            combiner.as_str().into(),
+            &self.grouping(),
+            aggregator,
+        )
     }
 
     /// Looks each tuple's key up in a table, beside its state. It sees updates before they commit.
@@ -75,8 +86,25 @@ impl<T: Record> Grouped<T> {
         emit: impl Fn(Group<A::Value>, &mut Out<U>) -> Result<()> + Send + Sync + 'static,
     ) -> Stream<U> {
         let shared = Arc::new((aggregator, emit));
-        self.lead_into(name, move |next: &MakeNext<U>| {
+        self.lead_into(name, None, move |next: &MakeNext<U>| {
             Windowed::new(windows.clone(), Typed(shared.clone(), next(), PhantomData::<T>))
+        })
+    }
+
+    /// Aggregates each key of a request, once all of the request's tuples have come. The key starts
+    /// with `request`. If that is all of it, a request that has no tuples gets the default value.
+    pub fn gather<U: Record, A: Aggregator<T>>(
+        self,
+        function: &Function,
+        name: &str,
+        aggregator: A,
+        emit: impl Fn(Group<A::Value>, &mut Out<U>) -> Result<()> + Send + Sync + 'static,
+    ) -> Stream<U> {
+        let whole = self.key == [REQUEST_FIELD];
+        let round = (function.next_round(), if whole { self.grouping() } else { Grouping::All });
+        let shared = Gather::<T, U, A, _>::shared(aggregator, emit);
+        self.lead_into(name, Some(round), move |next: &MakeNext<U>| {
+            Gather::<T, U, A, _>::new(shared.clone(), whole, next())
         })
     }
 
@@ -135,6 +163,7 @@ impl<T: Record> Grouped<T> {
     fn lead_into<U: Record, B: Bolt>(
         self,
         name: &str,
+        last_input: Option<(Source, Grouping)>,
         make: impl Fn(&MakeNext<U>) -> B + Send + Sync + 'static,
     ) -> Stream<U> {
         let (flow, name, grouping) = (self.flow.clone(), name.to_owned(), self.grouping());
@@ -144,6 +173,9 @@ impl<T: Record> Grouped<T> {
             let mut topology = own.topology();
             let mut bolt = topology.bolt(&name, move || make(&next));
             stage.apply(bolt.stream_fields(DEFAULT_STREAM, fields), &sources, &grouping);
+            if let Some((source, grouping)) = last_input {
+                bolt.input(source, grouping);
+            }
             name
         };
         Stream::leaving(flow, tasks, None, Box::new(close))

@@ -23,6 +23,8 @@
 
 mod aggregator;
 mod combine;
+mod function;
+mod gather;
 mod grouped;
 mod step;
 mod stream;
@@ -34,6 +36,7 @@ use std::rc::Rc;
 use squall_topology::{Record, Source, Spout, Topology};
 
 pub use self::aggregator::{Aggregator, count, fold};
+pub use self::function::Function;
 pub use self::grouped::Grouped;
 pub use self::step::Out;
 pub use self::stream::Stream;
@@ -76,6 +79,11 @@ impl Flow {
     /// A stream of any component. `T` picks the fields that it needs by name.
     pub fn read<T: Record>(&self, source: impl Into<Source>) -> Stream<T> {
         Stream::reading(self.clone(), vec![source.into()])
+    }
+
+    /// Serves a function by DRPC.
+    pub fn function(&self, name: &str) -> Function {
+        Function::new(self, name)
     }
 
     pub fn into_topology(self) -> Topology {

@@ -1,8 +1,9 @@
 //! Local steps, each of which calls the next, and the bolt that they are fused into.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
-use squall_topology::{Bolt, FromRow, Output, Record, Result, Row};
+use squall_topology::{Bolt, FromRow, Output, Record, Result, Row, Tuple};
 
 /// What follows a step: another, or `None` for the bolt's stream.
 pub struct Next<T: Record> {
@@ -21,9 +22,9 @@ impl<T: Record> Next<T> {
     #[inline(always)]
     pub fn push(&mut self, item: &T::At<'_>, out: &mut Output) -> Result<()> {
         match (&mut self.step, &self.stream) {
-            (Some(step), _) => return step.push(item, out),
             (None, None) => out.emit(item),
-            (None, Some(stream)) => out.stream(stream).emit(item),
+            (Some(step), _) => return step.push(item, out),
+            (None, Some(stream)) => emit_on(stream, item, out),
         }
         Ok(())
     }
@@ -41,6 +42,12 @@ impl<T: Record> Next<T> {
     }
 }
 
+/// Out of line, so that a step's loop holds one copy of emitting and not two.
+#[inline(never)]
+fn emit_on(stream: &str, item: &impl Tuple, out: &mut Output) {
+    out.stream(stream).emit(item);
+}
+
 /// Where a step emits.
 pub struct Out<'a, T: Record> {
     next: &'a mut Next<T>,
@@ -52,6 +59,11 @@ impl<T: Record> Out<'_, T> {
     #[inline(always)]
     pub fn emit(&mut self, item: T::At<'_>) {
         self.forward(&item);
+    }
+
+    /// Adds a line to the answer of the request that the step's input came of.
+    pub fn answer(&mut self, line: impl Display) {
+        self.out.answer(line);
     }
 
     /// After a later step has failed, the rest is dropped, and the input fails.

@@ -179,6 +179,11 @@ impl<T: Record> Stream<T> {
         self.try_flat_map(move |item, _: &mut Out<T>| step(item)).end();
     }
 
+    /// Adds a line to the answer of the request that each tuple came of.
+    pub fn answer(self, line: impl Fn(&T::At<'_>) -> String + Send + Sync + 'static) {
+        self.flat_map(move |item, out: &mut Out<T>| out.answer(line(item))).end();
+    }
+
     /// Runs the steps so far, and drops what they emit.
     pub fn end(self) {
         drop(self.sealed());

@@ -18,9 +18,9 @@ use crate::Group;
 
 type Make<T> = Arc<dyn Fn() -> T + Send + Sync>;
 /// With the fields that it must have.
-type Input<V> = (Source, Grouping, &'static [&'static str], Make<Port<V>>);
+type Input = (Source, Grouping, &'static [&'static str]);
 type Listener<V> = Box<dyn FnMut(Group<V>, &mut Output) -> Result<()>>;
-type Port<V> = Box<dyn FnMut(Row, &mut Cells<V>, &mut Output) -> Result<()>>;
+type Query<V> = Box<dyn FnMut(Row, &mut Cells<V>, &mut Output) -> Result<()>>;
 
 /// Each key's aggregate so far. See [`Grouped::query`](super::Grouped::query) to look keys up.
 pub struct Table<V> {
@@ -31,62 +31,69 @@ pub struct Table<V> {
 struct Draft<V> {
     name: String,
     tasks: u32,
-    inputs: Vec<Input<V>>,
+    /// Those that update it, and then one for each of `queries`.
+    inputs: Vec<Input>,
+    queries: Vec<Make<Query<V>>>,
     streams: Vec<(Arc<str>, &'static [&'static str])>,
     on_update: Vec<Make<Listener<V>>>,
     on_end: Vec<Make<Listener<V>>>,
 }
 
 impl<V: Default + Serialize + DeserializeOwned + 'static> Table<V> {
-    pub(super) fn new(flow: &Flow, name: &str, tasks: u32) -> Self {
-        let (name, (inputs, streams, on_update, on_end)) = (name.to_owned(), Default::default());
-        let draft =
-            Rc::new(RefCell::new(Draft { name, tasks, inputs, streams, on_update, on_end }));
+    /// The update is not boxed, since it runs for every tuple.
+    fn new<Update: FnMut(Row, &mut Cells<V>, &mut Output) -> Result<()> + 'static>(
+        flow: &Flow,
+        name: &str,
+        tasks: u32,
+        inputs: Vec<Input>,
+        update: impl Fn() -> Update + Send + Sync + 'static,
+    ) -> Self {
+        let (name, (queries, streams, on_update, on_end)) = (name.to_owned(), Default::default());
+        let draft = Draft { name, tasks, inputs, queries, streams, on_update, on_end };
+        let draft = Rc::new(RefCell::new(draft));
         let finished = draft.clone();
-        flow.defer(move |topology| finished.borrow().add_to(topology));
+        flow.defer(move |topology| finished.borrow().add_to(topology, update));
         Self { flow: flow.clone(), draft }
     }
 
-    pub(super) fn add_items<T: Record, A: Aggregator<T, Value = V>>(
-        &self,
+    pub(super) fn of_items<T: Record, A: Aggregator<T, Value = V>>(
+        flow: &Flow,
+        name: &str,
+        tasks: u32,
         sources: &[Source],
         grouping: &Grouping,
         aggregator: A,
-    ) {
+    ) -> Self {
         let aggregator = Arc::new(aggregator);
-        self.draft.borrow_mut().add_inputs(
-            sources,
-            grouping,
-            fields::<T>(),
-            Arc::new(move || {
-                let (aggregator, mut parser) = (aggregator.clone(), Parser::default());
-                Box::new(move |row: Row, cells: &mut Cells<V>, out: &mut Output| {
-                    let item = parser.parse::<T>(row)?;
-                    cells.update(out, |value| aggregator.add(value, &item))
-                })
-            }),
-        );
+        Self::new(flow, name, tasks, inputs::<T>(sources, grouping), move || {
+            let (aggregator, mut parser) = (aggregator.clone(), Parser::default());
+            move |row: Row, cells: &mut Cells<V>, out: &mut Output| {
+                let item = parser.parse::<T>(row)?;
+                cells.update(out, |value| aggregator.add(value, &item))
+            }
+        })
     }
 
-    pub(super) fn add_partials<T: Record, A: Aggregator<T, Value = V>>(
-        &self,
+    pub(super) fn of_partials<T: Record, A: Aggregator<T, Value = V>>(
+        flow: &Flow,
+        name: &str,
+        tasks: u32,
         source: Source,
-        grouping: Grouping,
+        grouping: &Grouping,
         aggregator: Arc<A>,
-    ) {
-        self.draft.borrow_mut().add_inputs(
-            &[source],
-            &grouping,
-            &[],
-            Arc::new(move || {
-                let aggregator = aggregator.clone();
-                Box::new(move |row: Row, cells: &mut Cells<V>, out: &mut Output| {
-                    let partial = rmp_serde::from_slice(row.field_at(row.width() - 1)?)?;
-                    cells.update(out, |value| aggregator.merge(value, &partial))
-                })
-            }),
-        );
+    ) -> Self {
+        Self::new(flow, name, tasks, vec![(source, grouping.clone(), &[])], move || {
+            let aggregator = aggregator.clone();
+            move |row: Row, cells: &mut Cells<V>, out: &mut Output| {
+                let partial = rmp_serde::from_slice(row.field_at(row.width() - 1)?)?;
+                cells.update(out, |value| aggregator.merge(value, &partial))
+            }
+        })
     }
+}
+
+fn inputs<T: Record>(sources: &[Source], grouping: &Grouping) -> Vec<Input> {
+    sources.iter().map(|source| (source.clone(), grouping.clone(), fields::<T>())).collect()
 }
 
 impl<V: 'static> Table<V> {
@@ -114,18 +121,15 @@ impl<V: 'static> Table<V> {
     ) -> Stream<U> {
         let step = Arc::new(step);
         self.branch(move |draft, next: MakeNext<U>| {
-            draft.add_inputs(
-                &sources,
-                &grouping,
-                fields::<T>(),
-                Arc::new(move || {
-                    let (step, mut next, mut parser) = (step.clone(), next(), Parser::default());
-                    Box::new(move |row: Row, cells: &mut Cells<V>, out: &mut Output| {
-                        let (item, value) = (parser.parse::<T>(row)?, cells.state.get(out.key()));
-                        next.lend(out, |out| step(&item, value, out))
-                    })
-                }),
-            );
+            let query: Make<Query<V>> = Arc::new(move || {
+                let (step, mut next, mut parser) = (step.clone(), next(), Parser::default());
+                Box::new(move |row: Row, cells: &mut Cells<V>, out: &mut Output| {
+                    let (item, value) = (parser.parse::<T>(row)?, cells.state.get(out.key()));
+                    next.lend(out, |out| step(&item, value, out))
+                })
+            });
+            draft.inputs.extend(inputs::<T>(&sources, &grouping));
+            draft.queries.extend(sources.iter().map(|_| query.clone()));
         })
     }
 
@@ -165,28 +169,19 @@ fn listener<V: 'static, U: Record>(
     })
 }
 
-impl<V: 'static> Draft<V> {
-    fn add_inputs(
-        &mut self,
-        sources: &[Source],
-        grouping: &Grouping,
-        reads: &'static [&'static str],
-        port: Make<Port<V>>,
+impl<V: Serialize + DeserializeOwned + 'static> Draft<V> {
+    fn add_to<Update: FnMut(Row, &mut Cells<V>, &mut Output) -> Result<()> + 'static>(
+        &self,
+        topology: &mut Topology,
+        update: impl Fn() -> Update + Send + Sync + 'static,
     ) {
-        self.inputs
-            .extend(sources.iter().map(|it| (it.clone(), grouping.clone(), reads, port.clone())));
-    }
-
-    fn add_to(&self, topology: &mut Topology)
-    where
-        V: Serialize + DeserializeOwned,
-    {
-        let (reads, ports): (Vec<_>, Vec<_>) =
-            self.inputs.iter().map(|it| (it.2, it.3.clone())).unzip();
+        let (reads, queries) =
+            (Vec::from_iter(self.inputs.iter().map(|it| it.2)), self.queries.clone());
         let (on_update, on_end) = (self.on_update.clone(), self.on_end.clone());
         let mut bolt = topology.bolt(&self.name, move || TableBolt {
             reads: reads.clone(),
-            ports: ports.iter().map(|make| make()).collect(),
+            updates: (queries.len()..reads.len()).map(|_| update()).collect(),
+            queries: queries.iter().map(|make| make()).collect(),
             cells: Cells {
                 state: State::default(),
                 on_update: on_update.iter().map(|make| make()).collect(),
@@ -211,23 +206,31 @@ impl<V: Default> Cells<V> {
     fn update(&mut self, out: &mut Output, change: impl FnOnce(&mut V)) -> Result<()> {
         let value = self.state.entry(out.key());
         change(value);
-        for listener in &mut self.on_update {
-            out.key()
-                .to_owned()
-                .with(|key| listener(Group { key, window: None, value: &*value }, out))?;
-        }
-        Ok(())
+        if self.on_update.is_empty() { Ok(()) } else { announce(&mut self.on_update, value, out) }
     }
 }
 
-struct TableBolt<V> {
+#[inline(never)]
+fn announce<V>(listeners: &mut [Listener<V>], value: &V, out: &mut Output) -> Result<()> {
+    out.key().to_owned().with(|key| {
+        listeners
+            .iter_mut()
+            .try_for_each(|listener| listener(Group { key, window: None, value }, out))
+    })
+}
+
+struct TableBolt<V, Update> {
     reads: Vec<&'static [&'static str]>,
-    ports: Vec<Port<V>>,
+    updates: Vec<Update>,
+    queries: Vec<Query<V>>,
     cells: Cells<V>,
     on_end: Vec<Listener<V>>,
 }
 
-impl<V: Serialize + DeserializeOwned + 'static> Bolt for TableBolt<V> {
+impl<V: Serialize + DeserializeOwned + 'static, Update> Bolt for TableBolt<V, Update>
+where
+    Update: FnMut(Row, &mut Cells<V>, &mut Output) -> Result<()> + 'static,
+{
     type Input<'a> = Row<'a>;
 
     fn declare(&self, streams: &mut Streams) -> Result<()> {
@@ -253,9 +256,13 @@ impl<V: Serialize + DeserializeOwned + 'static> Bolt for TableBolt<V> {
         states.add("values", &mut self.cells.state);
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute(&mut self, row: Row, out: &mut Output) -> Result<()> {
-        self.ports[out.origin().input](row, &mut self.cells, out)
+        let input = out.origin().input;
+        match self.updates.get_mut(input) {
+            Some(update) => update(row, &mut self.cells, out),
+            None => self.queries[input - self.updates.len()](row, &mut self.cells, out),
+        }
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {

@@ -71,6 +71,7 @@ pub fn authorize(
         Update(call) => uses(&call.submit.job.tenant),
         Rebalance(call) => uses(&call.job.tenant),
         Rollback(call) => uses(&call.job.tenant),
+        Drpc(call) => uses(&call.tenant),
 
         ListTenants(_) | ListNodes(_) => views(&None),
         ListState(call) => views(&call.tenant),

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use squall_protocol::container::EnvValue;
+use squall_protocol::drpc::MAX_ARGS_BYTES;
 use squall_protocol::job::{JobSpec, Layout};
 use squall_protocol::limits::*;
 use squall_protocol::manager::{ManagerCall, Update};
@@ -52,6 +53,10 @@ pub fn check_call(call: &ManagerCall) -> Result<(), Refusal> {
         }
         ManagerCall::Rebalance(call) => check_layout(&call.layout),
         ManagerCall::Tap(call) => size("the component", call.component.len(), MAX_LABEL_BYTES),
+        ManagerCall::Drpc(call) => {
+            size("the function's name", call.function.len(), MAX_LABEL_BYTES)?;
+            size("the request", call.args.len(), MAX_ARGS_BYTES)
+        }
         ManagerCall::ServeNode(call) => {
             count("volumes", call.node.volumes.len(), MAX_VOLUMES)?;
             encoded("the node's description, with its labels,", &call.node, MAX_LABEL_BYTES)

@@ -17,6 +17,10 @@ const CONNECTIONS_PER_CONTAINER: usize = 8;
 /// A quarter of the streams on an agent's connection.
 const RELAYS_PER_TENANT: usize = 64;
 const WATCHES_PER_TENANT: usize = 2048;
+const FUNCTION_CALLS_PER_TENANT: usize = 2048;
+/// A call counts once more for each this much of its text.
+const FUNCTION_CALL_BYTES: usize = 64 << 10;
+const LEAST_FUNCTION_CALL_RATE: u32 = 20_000;
 /// Each holds a file open.
 const UPLOADS_PER_TENANT: usize = 16;
 const UPLOADS: usize = 256;
@@ -32,6 +36,8 @@ enum Payer {
     Job(JobId),
     /// Of a job's state, apart so that they cannot crowd its master out.
     Transfers(JobId),
+    /// Apart, so that a popular function cannot lock its owners out.
+    FunctionCalls(TenantName),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -41,6 +47,7 @@ enum Pool {
     ContainerConnections(GrantId),
     Relays(TenantName),
     Watches(TenantName),
+    FunctionCalls(TenantName),
     TenantUploads(TenantName),
     JobUploads(JobId),
     Uploads,
@@ -81,14 +88,18 @@ impl Limits {
         let is_transfer = matches!(call, ManagerCall::Upload(_) | ManagerCall::Download(_));
         let (payer, tenant) = match &caller.who {
             Who::Container { tenant, job, .. } if is_transfer => (Payer::Transfers(*job), tenant),
+            Who::Member(Role::User(own)) if matches!(call, ManagerCall::Drpc(_)) => {
+                (Payer::FunctionCalls(own.clone()), own)
+            }
             Who::Member(Role::User(own) | Role::Viewer(own)) => (Payer::Tenant(own.clone()), own),
             Who::Container { tenant, job, .. } => (Payer::Job(*job), tenant),
             Who::Member(_) | Who::Stranger => return Ok(()),
         };
-        let mut rate = state.tenant(tenant)?.quota.requests_per_second;
-        if let Payer::Transfers(_) = payer {
-            rate = rate.max(LEAST_TRANSFER_RATE);
-        }
+        let rate = state.tenant(tenant)?.quota.requests_per_second.max(match payer {
+            Payer::Transfers(_) => LEAST_TRANSFER_RATE,
+            Payer::FunctionCalls(_) => LEAST_FUNCTION_CALL_RATE,
+            Payer::Tenant(_) | Payer::Job(_) => 0,
+        });
         let cost = Duration::from_secs(1) / rate;
         let allowance = cost * rate.max(SMALLEST_BURST);
         let mut paid_until = self.paid_until.lock();
@@ -140,6 +151,17 @@ impl Limits {
 
     pub fn open_watch(&self, tenant: TenantName) -> Result<Counted<'_>, Refusal> {
         self.take(Pool::Watches(tenant), WATCHES_PER_TENANT, "watches of this tenant's jobs")
+    }
+
+    pub fn open_function_call(
+        &self,
+        tenant: &TenantName,
+        bytes: usize,
+    ) -> Result<Vec<Counted<'_>>, Refusal> {
+        let what = "calls of this tenant's functions";
+        let take =
+            |_| self.take(Pool::FunctionCalls(tenant.clone()), FUNCTION_CALLS_PER_TENANT, what);
+        (0..=bytes / FUNCTION_CALL_BYTES).map(take).collect()
     }
 
     /// Uploads end soon, so the caller is asked to try again.

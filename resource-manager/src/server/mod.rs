@@ -5,6 +5,7 @@ mod authorize;
 mod backups;
 mod changes;
 mod checks;
+mod drpc;
 mod jobs;
 mod leading;
 mod limits;
@@ -219,9 +220,12 @@ impl Server {
             caller
         };
         checks::check_call(&call)?;
-        // Raw bytes follow a download's reply, so a refusal cannot; and it needs no leader.
-        let is_raw = matches!(call, ManagerCall::Download(_) | ManagerCall::Backup(_));
-        let term = if is_raw { CancellationToken::new() } else { term };
+        // No refusal can follow raw bytes, or a function's call that may have run.
+        let goes_on = matches!(
+            call,
+            ManagerCall::Download(_) | ManagerCall::Backup(_) | ManagerCall::Drpc(_)
+        );
+        let term = if goes_on { CancellationToken::new() } else { term };
         let exchange = Exchange { server: self, connection, caller, request, sender };
         let handled = term.run_until_cancelled(Box::pin(exchange.handle(call, receiver))).await;
         handled.unwrap_or_else(|| Err(self.not_leader().into()))
@@ -339,6 +343,7 @@ impl Exchange<'_> {
                 self.write::<RemoveState>(Command::RemoveState { tenant, name }).await
             }
             ManagerCall::Peer(_) => self.peer(receiver).await,
+            ManagerCall::Drpc(call) => self.drpc(call).await,
         }
     }
 

@@ -104,6 +104,15 @@ impl Job {
 }
 
 impl State {
+    /// The live jobs that declare the function, newest first.
+    pub fn jobs_serving(&self, tenant: &TenantName, function: &str) -> Result<Vec<JobId>, Refusal> {
+        let serves =
+            |id: &JobId| self.jobs.get(id).is_some_and(|job| job.spec.functions.contains(function));
+        let mut jobs = Vec::from_iter(self.tenant(tenant)?.jobs.values().copied().filter(serves));
+        jobs.sort_unstable_by(|one, other| other.cmp(one));
+        Ok(jobs)
+    }
+
     /// The latest job of that name, live or ended.
     pub fn job_named(&self, tenant: &TenantName, name: &Name) -> Result<JobId, Refusal> {
         self.tenant(tenant)?.jobs.get(name).copied().ok_or_else(|| {

@@ -100,7 +100,10 @@ async fn a_tap_is_relayed_from_the_master() {
     let master = agent.run_master("j").await;
     let sample = async {
         let (MasterCall::Sample(call), mut sender, _) =
-            called::<Sample>(&master.session.connection).await;
+            called::<Sample>(&master.session.connection).await
+        else {
+            panic!("another call")
+        };
         sender.reply::<Sample>(&format!("from {}", call.component)).await.unwrap();
         soon("the manager to leave", sender.abandoned()).await;
     };

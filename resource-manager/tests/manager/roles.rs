@@ -110,6 +110,15 @@ fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
         row(ReadState { job: job.clone() }, USERS),
         row(RemoveState { job: missing }, USERS),
         row(submit, USERS),
+        row(
+            squall_protocol::drpc::Drpc {
+                tenant: tenant.clone(),
+                function: "absent".into(),
+                args: String::new(),
+                within: hour,
+            },
+            USERS,
+        ),
         row(ListJobs { tenant: tenant.clone() }, VIEWERS),
         row(Status { job: job.clone(), watch: false }, VIEWERS),
         row(

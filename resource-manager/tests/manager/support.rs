@@ -238,6 +238,7 @@ pub fn spec(program: BlobHash) -> JobSpec {
         layout: Default::default(),
         singleton: false,
         outline: Default::default(),
+        functions: Default::default(),
         secrets: Default::default(),
     }
 }

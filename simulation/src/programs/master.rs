@@ -155,6 +155,7 @@ impl Driver {
                     None => self.latest.push(update),
                 }
             }
+            Action::Collect(..) => unreachable!("no simulated job has a bucket"),
             Action::WriteRecord(record) => {
                 let record = Record { version: self.record_version, ..record };
                 let write = Call::write(pid, Command::WriteRecord { job, attempt, record }, around);

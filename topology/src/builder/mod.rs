@@ -154,6 +154,13 @@ impl Topology {
         self
     }
 
+    /// Keeps checkpoints under `s3://BUCKET/PREFIX`, and not on the managers. It needs the feature
+    /// `s3`, and [secrets](Self::secret) in `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`.
+    pub fn state_store(&mut self, url: &str) -> &mut Self {
+        self.settings.state_store = Some(url.trim_end_matches('/').to_owned());
+        self
+    }
+
     /// Lets this build replace one in which that component, now gone, had state.
     pub fn discard_state(&mut self, component: &str) -> &mut Self {
         self.settings.discarded_state.insert(component.to_owned());

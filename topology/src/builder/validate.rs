@@ -95,6 +95,10 @@ fn check_settings(settings: &Settings, drafts: &[Draft], problems: &mut Problems
         &"a worker needs some CPU and at least 16MiB of memory",
     );
     require(!settings.checkpoint_interval.is_zero(), &"the checkpoint interval must not be 0");
+    let names_bucket = |url: &String| {
+        url.strip_prefix("s3://").is_some_and(|it| it.starts_with(char::is_alphanumeric))
+    };
+    require(settings.state_store.iter().all(names_bucket), &"a state store is s3://BUCKET/PREFIX");
     require(settings.max_pending != Some(0), &"the cap on pending messages must be at least 1");
     require(settings.message_timeout != Some(Duration::ZERO), &"the message timeout must not be 0");
     require(
@@ -130,10 +134,12 @@ fn check_state(
     components: &mut [Component],
     problems: &mut Problems,
 ) {
-    for (draft, Component { states, .. }) in drafts.iter().zip(components) {
+    for (draft, Component { states, function, .. }) in drafts.iter().zip(components) {
         match &draft.factory {
             Factory::Spout(make) => {
-                if settings.guarantee == Guarantee::ExactlyOnce && !make().rewinds() {
+                let spout = make();
+                *function = spout.function().map(str::to_owned);
+                if settings.guarantee == Guarantee::ExactlyOnce && !spout.rewinds() {
                     let message = "exactly-once needs spouts that can rewind, and this one cannot: \
                                    use at-least-once, or another spout";
                     problems.of(draft, None, message);

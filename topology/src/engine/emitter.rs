@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::time::Instant;
 
+use squall_protocol::drpc::MAX_ANSWER_BYTES;
 use squall_protocol::units::format_size;
 
 use super::batch::TOO_DEEP;
@@ -10,6 +11,7 @@ use super::outbox::Outbox;
 use super::router::{Outlet, Route};
 use super::{Anchor, Channel, Credit, Marker, Root, Sample};
 use crate::plan::{ChannelId, Plan};
+use crate::requests::too_long;
 use crate::value::MAX_DEPTH;
 use crate::{DEFAULT_STREAM, Error, Fatal, TaskId, Tuple, Value};
 
@@ -95,6 +97,7 @@ pub struct Emitter {
     /// Incomplete until every outbox has been sent.
     pub(crate) credits: Vec<Credit>,
     pub(crate) faults: Vec<Fault>,
+    pub(super) answers: Vec<(Root, String)>,
     pub(crate) now: Instant,
     pub(super) emitted: u64,
     pub(super) observed: Vec<Observed>,
@@ -130,9 +133,9 @@ impl Emitter {
         streams[0].outbox.time_column = time.and_then(|time| {
             streams[0].fields.as_ref()?.iter().position(|field| *field == time.field)
         });
-        let (credits, faults, emitted, observed, watch) = Default::default();
+        let (credits, faults, answers, emitted, observed, watch) = Default::default();
         let max_tuple_bytes = plan.settings.max_tuple_bytes;
-        Self { streams, credits, faults, now, emitted, observed, watch, max_tuple_bytes }
+        Self { streams, credits, faults, answers, now, emitted, observed, watch, max_tuple_bytes }
     }
 
     pub fn set_now(&mut self, now: Instant) {
@@ -183,6 +186,13 @@ impl Emitter {
         let first = self.credits.len() as u32;
         self.credits.extend(roots.iter().map(|&root| Credit { root, xor: 0 }));
         Anchor { first, count: roots.len() as u32 }
+    }
+
+    pub(crate) fn answer(&mut self, anchor: Anchor, line: String) {
+        if line.len() > MAX_ANSWER_BYTES {
+            return self.refuse(anchor, too_long(), None);
+        }
+        self.answers.extend(self.credits[anchor.range()].iter().map(|it| (it.root, line.clone())));
     }
 
     pub(crate) fn report(&mut self, cause: impl Display, sample: Option<String>) {

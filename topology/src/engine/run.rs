@@ -116,6 +116,8 @@ pub struct Settled {
     /// A tuple's children come no later than its own ack.
     pub credits: Vec<Credit>,
     pub extended: Vec<Root>,
+    /// As `faults`.
+    pub answers: Vec<(Root, String)>,
     pub observed: Vec<Observed>,
     pub emitted: u64,
     pub acked: u64,
@@ -127,6 +129,7 @@ impl Emitter {
         debug_assert!(settled.credits.is_empty());
         std::mem::swap(&mut settled.credits, &mut self.credits);
         settled.faults.append(&mut self.faults);
+        settled.answers.append(&mut self.answers);
         settled.observed.append(&mut self.observed);
         settled.emitted += std::mem::take(&mut self.emitted);
     }
@@ -287,12 +290,16 @@ impl Output {
 #[doc(hidden)]
 impl SpoutOutput {
     pub fn new(plan: &Plan, emitter: Emitter, first: Root) -> Self {
-        let tracked = plan.settings.guarantee != Guarantee::AtMostOnce;
+        let tracked = plan.settings.guarantee != Guarantee::AtMostOnce || plan.is_request(first);
         Self { emitter, ids: Vec::new(), next_root: first, tracked }
     }
 
     pub fn emitter(&mut self) -> &mut Emitter {
         &mut self.emitter
+    }
+
+    pub fn is_tracked(&self) -> bool {
+        self.tracked
     }
 
     pub fn has_emitted(&self) -> bool {

@@ -1,5 +1,8 @@
 //! `examples/word-count` in the fluent API, with every count printed.
 
+#[path = "../../../../examples/word-count/src/top.rs"]
+mod top;
+
 use squall::flow::count;
 use squall::prelude::*;
 
@@ -30,9 +33,8 @@ pub fn job(path: &str) -> Topology {
         .totals::<Total>(|it, out| {
             it.key_at(0).map(|word| out.emit(Total { word, count: *it.value }))
         })
-        .for_each(|it| {
-            println!("{}\t{}", it.count, it.word);
-            Ok(())
-        });
+        .repartition(Grouping::Global)
+        .parallelism(1)
+        .into_bolt("top", || top::Top::new(usize::MAX));
     flow.into_topology()
 }

@@ -2,9 +2,11 @@
 
 mod ends;
 mod fluent;
+mod keys;
 mod latency;
 mod stall;
 mod styles;
+mod windows;
 
 use squall::prelude::*;
 use squall_tests::chaos;
@@ -19,6 +21,8 @@ fn main() -> Result<ExitCode> {
         ["style", style, tuples] => styles::styled(style, tuples.parse()?),
         ["latency", rate, tuples] => latency::job(rate.parse()?, tuples.parse()?),
         ["fluent", path] => fluent::job(path),
+        ["windows", shape, tuples] => windows::job(shape, tuples.parse()?),
+        ["keys"] => keys::job(),
         ["stall", path] => stall::job(path),
         [chaos::JOB, ref args @ ..] => chaos::topology(args)?,
         _ => squall::bail!("no such job: {args:?}"),

@@ -1,5 +1,6 @@
 //! The components that `use` names, and `squall components`.
 
+mod drpc;
 mod file;
 mod generate;
 mod steps;
@@ -22,6 +23,7 @@ pub fn builtins() -> impl Iterator<Item = &'static Builtin> {
         generate::BUILTINS,
         steps::BUILTINS,
         windows::BUILTINS,
+        drpc::BUILTINS,
     ];
     families.into_iter().flatten()
 }

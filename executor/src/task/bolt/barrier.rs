@@ -86,7 +86,9 @@ impl BoltTask {
 
     /// Has the job roll back for a failure that no spout can make good.
     pub(super) fn answer_for(&mut self, fault: &Fault) {
-        if fault.severity == Severity::Reported {
+        let is_request = |&root: &Root| self.post.board.plan.is_request(root);
+        let only_callers_care = !fault.roots.is_empty() && fault.roots.iter().all(is_request);
+        if fault.severity == Severity::Reported || only_callers_care {
             return;
         }
         self.standing.failed = true;

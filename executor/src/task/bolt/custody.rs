@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use squall_state::{Chain, Changes, Entry};
+use squall_state::{Chain, Changes, Entry, Unavailable};
 use squall_topology::engine::{AnyBolt, Table};
 use squall_topology::{Output, Result, States, fatal};
 
@@ -24,10 +24,13 @@ impl Custody {
         out: &mut Output,
         chain: &mut Chain,
     ) -> Result<()> {
-        if !std::mem::replace(&mut self.restored, true) {
+        if !self.restored {
             self.reclaim(bolt);
-            let restored = self.restore(out, chain);
-            restored.map_err(|error| fatal(format_args!("cannot restore its state: {error:#}")))?;
+            self.restore(out, chain).map_err(|error| match error.is::<Unavailable>() {
+                true => error.context("cannot restore its state yet"),
+                false => fatal(format_args!("cannot restore its state: {error:#}")),
+            })?;
+            self.restored = true;
         }
         bolt.state(&mut States(&mut |name, table| {
             self.shelf.remove(name).into_iter().for_each(|shelved| table.replace(shelved));

@@ -401,6 +401,14 @@ impl BoltTask {
         for root in settled.extended.drain(..) {
             notify(&mut self.verdicts, root, Notice::Extended(root));
         }
+        for (root, line) in settled.answers.drain(..) {
+            // Each in a frame of its own, since together they could be of any size.
+            if self.post.board.plan.is_request(root) {
+                let (from, notices) =
+                    (self.post.station.context.task(), vec![Notice::Answered { root, line }]);
+                self.post.board.tell(root.spout(), Verdicts { from, notices, credits: Vec::new() });
+            }
+        }
         for run in settled.credits.chunk_by(|one, next| one.root.spout() == next.root.spout()) {
             self.verdicts.entry(run[0].root.spout()).or_default().credits.extend_from_slice(run);
         }

@@ -56,6 +56,9 @@ pub struct SpoutTask {
     transactions: Transactions,
     /// How many more messages they allow.
     allowance: usize,
+    /// Whether its messages are calls of a function. Those are never replayed, and it is asked for
+    /// more even while inactive, so that it can finish some and turn the others away.
+    serves: bool,
     /// Whether acks wait for a checkpoint.
     parks: bool,
     /// How many messages came before the last barrier.
@@ -75,8 +78,12 @@ impl SpoutTask {
         let settings = &post.board.plan.settings;
         // At random, so that verdicts meant for an earlier process find no message here.
         let first = Root::new(post.station.context.task(), rand::random());
+        let serves = post.board.plan.is_request(first);
+        let commits_every = Some(settings.checkpoint_interval)
+            .filter(|_| post.board.plan.is_checkpointed() && !serves);
         Self {
             make,
+            serves,
             spout: None,
             out: SpoutOutput::new(&post.board.plan, emitter, first),
             ledger: Ledger::new(first, settings.message_timeout),
@@ -87,7 +94,7 @@ impl SpoutTask {
             errors: Backoff::default(),
             suspect: None,
             unmarked: true,
-            transactions: Transactions::new(&post.board.plan, post.board.resume.checkpoint.number),
+            transactions: Transactions::new(commits_every, post.board.resume.checkpoint.number),
             allowance: 0,
             parks: false,
             last_barrier_at: 0,
@@ -125,6 +132,9 @@ impl SpoutTask {
             self.pull(now, beat);
             self.flush(now);
             self.call_back(now);
+            if self.serves {
+                self.take_part(&orders, now);
+            }
         }
         if self.next_save.take_if(|due| *due <= now).is_some() {
             self.publish_positions(now);
@@ -145,13 +155,13 @@ impl SpoutTask {
         Turn::Sleep(Sleep {
             until: due.into_iter().flatten().min(),
             wants_envelopes: false,
-            on_outside_work: self.due == Due::WhenWoken && self.may_pull(),
+            on_outside_work: self.due == Due::WhenWoken && self.may_pull() && !self.serves,
         })
     }
 
     /// Tells the bolts and the master how far it has got. Returns whether the task is over.
     fn announce(&mut self, orders: &Orders, now: Instant) -> bool {
-        let settled = self.ledger.pending() == 0;
+        let settled = self.is_settled();
         let exhausted = self.due == Due::Never && settled;
         let waiting = settled && self.may_pull();
         if let Some(mark) = self.watermark.poll(self.ledger.oldest(), waiting, exhausted, now) {
@@ -209,7 +219,12 @@ impl SpoutTask {
     }
 
     fn is_tracked(&self) -> bool {
-        self.post.board.plan.settings.guarantee != Guarantee::AtMostOnce
+        self.out.is_tracked()
+    }
+
+    /// A request may be between two of its rounds.
+    fn is_settled(&self) -> bool {
+        self.ledger.pending() == 0 && !(self.serves && self.due == Due::Now)
     }
 
     fn room(&self) -> usize {
@@ -222,7 +237,7 @@ impl SpoutTask {
     }
 
     fn may_pull(&self) -> bool {
-        self.active && self.room() > 0
+        (self.active || self.serves) && self.room() > 0
     }
 
     fn wants_next(&self, now: Instant) -> bool {
@@ -320,6 +335,11 @@ impl SpoutTask {
                     self.failed.push((id, self.failure(from, cause)));
                 }
             }
+            Notice::Answered { root, line } => {
+                if let Some(id) = self.ledger.id_of(root) {
+                    self.call(now, |spout| spout.answered(id, &line));
+                }
+            }
             Notice::Extended(root) => self.ledger.extend(root, now),
             Notice::Held { root, sample } => {
                 self.ledger.note_holder(root, Holder { task: from, sample });
@@ -328,6 +348,8 @@ impl SpoutTask {
             Notice::Stuck => self.suspect = Some((from, now)),
             Notice::Queued(root) => self.ledger.note_queued(root, now),
             Notice::Starved(tuples) => self.window.grow(tuples, self.ledger.pending()),
+            // What bolts had gathered is gone too, even of requests that have nothing pending.
+            Notice::Lost { .. } if self.serves => self.forget(),
             Notice::Lost { cause } => {
                 let failure = self.failure(self.post.station.context.task(), cause);
                 let ids = self.ledger.fail_all();
@@ -379,7 +401,9 @@ impl SpoutTask {
         self.post.station.acked.fetch_add(acked.len() as u64, Relaxed);
         self.post.station.failed.fetch_add(failed.len() as u64, Relaxed);
         self.post.board.stir();
-        if let Some((id, failure)) = failed.first() {
+        if self.serves {
+            self.due = Due::Now;
+        } else if let Some((id, failure)) = failed.first() {
             if self.post.board.plan.settings.guarantee == Guarantee::ExactlyOnce {
                 return self.roll_back_for(*id, failure);
             }
@@ -410,11 +434,16 @@ impl SpoutTask {
         }
     }
 
-    /// The next value knows nothing of this one's messages, so they are forgotten.
     fn restart(&mut self, now: Instant, cause: &str) {
         self.post.discard(self.spout.take(), cause);
         self.post.roll_back(cause);
         self.post.retry.fail(now);
+        self.forget();
+    }
+
+    /// The next value knows nothing of this one's messages.
+    fn forget(&mut self) {
+        self.spout = None;
         self.ledger.fail_all();
         self.acked.clear();
         self.failed.clear();

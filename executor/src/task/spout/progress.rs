@@ -23,7 +23,7 @@ impl SpoutTask {
             });
         }
         let barrier = orders.barrier;
-        let settled = barrier.occasion == Occasion::Routine || self.ledger.pending() == 0;
+        let settled = barrier.occasion == Occasion::Routine || self.is_settled();
         if barrier.number <= self.transactions.passed() || !settled {
             return;
         }
@@ -36,7 +36,7 @@ impl SpoutTask {
             return;
         }
         // The news that such an old message failed may be on its way still.
-        let unsettled = self.ledger.oldest() < self.last_barrier_at;
+        let unsettled = self.ledger.oldest() < self.last_barrier_at && !self.serves;
         self.last_barrier_at = self.ledger.opened();
         self.transactions.seal(barrier.number);
         let part = Part { unsettled, exact, cautious, ..Part::default() };

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use squall_topology::plan::Plan;
-
 /// A job that cannot commit goes on for this long, beyond two of its intervals.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// With this many acks held back, a spout asks for a checkpoint; with twice as many, it waits.
@@ -18,7 +16,7 @@ struct Span {
 }
 
 pub struct Transactions {
-    /// `None` if the job takes no checkpoints.
+    /// `None` if nothing waits for checkpoints.
     patience: Option<Duration>,
     /// The number of the last barrier.
     passed: u64,
@@ -29,9 +27,8 @@ pub struct Transactions {
 }
 
 impl Transactions {
-    pub fn new(plan: &Plan, passed: u64) -> Self {
-        let patience = plan.settings.checkpoint_interval.saturating_mul(2).saturating_add(PATIENCE);
-        let patience = plan.is_checkpointed().then_some(patience);
+    pub fn new(interval: Option<Duration>, passed: u64) -> Self {
+        let patience = interval.map(|it| it.saturating_mul(2).saturating_add(PATIENCE));
         let (sealed, awaits_commit, open) = Default::default();
         Self { patience, passed, sealed, awaits_commit, open }
     }

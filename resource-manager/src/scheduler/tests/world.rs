@@ -83,6 +83,7 @@ impl Wish {
             layout: Default::default(),
             singleton: false,
             outline: Default::default(),
+            functions: Default::default(),
             secrets: BTreeSet::new(),
         }
     }

@@ -105,7 +105,8 @@ impl Sum {
 
     fn complete_part(&mut self) {
         let groups = self.task..self.task + 1;
-        let segments = Vec::from_iter(self.blob.map(|blob| Segment { blob, bytes: 9, groups }));
+        let segments =
+            Vec::from_iter(self.blob.map(|blob| Segment { blob, checkpoint: 0, bytes: 9, groups }));
         self.part = Some(Part { component: BOLT.into(), segments, ..Part::default() });
     }
 

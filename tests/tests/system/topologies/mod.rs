@@ -2,6 +2,8 @@
 
 mod access;
 mod acking;
+mod drpc;
+mod examples;
 mod flow;
 mod groupings;
 mod state;

@@ -1,0 +1,142 @@
+//! Workloads that call a job's functions: their round trip, and the cost of a large state.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use squall::client::Client;
+use squall_client::config::Config;
+use squall_tests::{Signal, containers, signal, wait_for};
+use tokio::runtime::{Builder, Runtime};
+
+use super::Stage;
+use super::meter::{cpu_seconds, pause};
+use super::ours::{Ours, ROOMY};
+use crate::report::{Row, Sample, Unit};
+
+const CALLS: usize = 5000;
+const CALLERS: usize = 64;
+const CHANGED_KEYS: u64 = 10_000;
+const CHECKPOINTS: u64 = 5;
+
+/// A cluster that runs `bin/jobs/keys.rs`.
+struct Served {
+    client: Client,
+    runtime: Runtime,
+    ours: Ours,
+}
+
+impl Served {
+    fn start(stage: &Stage) -> Result<Self> {
+        let (ours, program) = (Ours::start(stage, &ROOMY)?, stage.bench.binary("bench-jobs")?);
+        ours.cluster.ok(&[
+            "submit",
+            &program.to_string_lossy(),
+            "--wait-ready",
+            "1m",
+            "--",
+            "keys",
+        ]);
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let config = Config::load(ours.cluster.config())?;
+        let login = config.contexts.values().next().context("the admin has a login")?;
+        let client = runtime.block_on(async { login.client() })?;
+        Ok(Self { client, runtime, ours })
+    }
+
+    async fn expect(&self, function: &str, number: u64, wanted: &str) -> Result<()> {
+        let answer = self.client.call_function(function, &number.to_string()).await??;
+        ensure!(answer == wanted, "{function} {number} gave {answer:?}, not {wanted:?}");
+        Ok(())
+    }
+
+    /// Returns once a checkpoint has the change, with the size of the state.
+    fn add(&self, keys: u64) -> Result<u64> {
+        let size = || self.ours.cluster.json(&["state", "list"])[0]["size"].as_u64().unwrap_or(0);
+        let before = size();
+        self.runtime.block_on(self.expect("add", keys, ""))?;
+        // No barrier passes a request, so one checkpoint has all of it.
+        Ok(wait_for("a checkpoint", || {
+            pause(50);
+            Some(size()).filter(|&size| size != before)
+        }))
+    }
+
+    fn worker(&self) -> Result<u32> {
+        let status = self.ours.cluster.status("keys");
+        let pid = containers(&status, "worker").first().and_then(|it| it["pid"].as_u64());
+        Ok(pid.context("the job has a worker")? as u32)
+    }
+}
+
+pub fn drpc(stage: &Stage) -> Result<Vec<Row>> {
+    let served = Served::start(stage)?;
+    served.add(1)?;
+    let [mut medians, mut tails, mut rates, mut commands] = [const { Vec::<Sample>::new() }; 4];
+    for _ in 0..stage.bench.runs {
+        let mut times = Vec::new();
+        for _ in 0..CALLS {
+            let started = Instant::now();
+            served.runtime.block_on(served.expect("get", 0, "1"))?;
+            times.push(started.elapsed().as_secs_f64() * 1e3);
+        }
+        times.sort_by(f64::total_cmp);
+        medians.push(times[CALLS / 2].into());
+        tails.push(times[CALLS * 99 / 100].into());
+
+        let (started, each) = (Instant::now(), 4 * CALLS / CALLERS);
+        let caller = async |_| {
+            for _ in 0..each {
+                served.expect("get", 0, "1").await?;
+            }
+            anyhow::Ok(())
+        };
+        served.runtime.block_on(try_join_all((0..CALLERS).map(caller)))?;
+        rates.push(((each * CALLERS) as f64 / started.elapsed().as_secs_f64()).into());
+
+        let started = Instant::now();
+        ensure!(served.ours.cluster.ok(&["drpc", "get", "0"]) == "1\n", "a wrong answer");
+        commands.push((started.elapsed().as_secs_f64() * 1e3).into());
+    }
+    Ok(vec![
+        Row::new("drpc from Rust, p50", Unit::Cost("ms"), &medians),
+        Row::new("drpc from Rust, p99", Unit::Cost("ms"), &tails),
+        Row::new("drpc from Rust, 64 callers", Unit::Rate("calls/s"), &rates),
+        Row::new("drpc from the command", Unit::Cost("ms"), &commands),
+    ])
+}
+
+/// Neither a checkpoint nor the restoring of one key should cost more in a larger state.
+pub fn state(stage: &Stage) -> Result<Vec<Row>> {
+    let mut samples =
+        [1_000_000, 10_000_000].map(|keys| (keys, [const { Vec::<Sample>::new() }; 3]));
+    for _ in 0..stage.bench.runs {
+        for (keys, [bytes, cpu, restores]) in &mut samples {
+            let served = Served::start(stage)?;
+            let (whole, worker) = (served.add(*keys)?, served.worker()?);
+            let before = cpu_seconds(worker)?;
+            bytes.push(((served.add(CHANGED_KEYS)? - whole) as f64 / 1024.0).into());
+            (1..CHECKPOINTS).try_for_each(|_| served.add(CHANGED_KEYS).map(drop))?;
+            cpu.push(((cpu_seconds(worker)? - before) * 1e3 / CHECKPOINTS as f64).into());
+
+            let started = Instant::now();
+            signal(worker, Signal::KILL);
+            let last = (*keys - 1).to_string();
+            let read = || served.runtime.block_on(served.client.call_function("get", &last));
+            ensure!(wait_for("an answer", || read().ok()?.ok()) == "1", "the last key is lost");
+            restores.push((started.elapsed().as_secs_f64() * 1e9 / *keys as f64).into());
+            served.runtime.block_on(served.expect("get", 0, &(CHECKPOINTS + 1).to_string()))?;
+        }
+    }
+    let [(_, small), (_, large)] = &samples;
+    let names = [
+        ("a checkpoint of 10,000 changes", "KiB"),
+        ("those changes and their checkpoint", "CPU ms"),
+        ("restoring after a kill", "ns a key"),
+    ];
+    let row = |(index, (name, unit)): (usize, (&str, _))| {
+        let row = Row::new(format!("state of 10 M keys, {name}"), Unit::Cost(unit), &large[index]);
+        row.beside("1 M keys", &small[index], 0.5)
+    };
+    Ok(names.into_iter().enumerate().map(row).collect())
+}
