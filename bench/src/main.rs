@@ -1,6 +1,8 @@
 //! Benchmarks, beside their peers. Every run checks its answer.
 
 mod changes;
+#[allow(dead_code)]
+mod connectors;
 mod control;
 mod data;
 mod multilang;
@@ -18,9 +20,15 @@ use report::{Row, Sample};
 type Workload = (&'static str, fn(&Bench) -> Result<Vec<Row>>);
 
 fn workloads() -> impl Iterator<Item = &'static Workload> {
-    [data::WORKLOADS, multilang::WORKLOADS, control::WORKLOADS, changes::WORKLOADS]
-        .into_iter()
-        .flatten()
+    [
+        data::WORKLOADS,
+        multilang::WORKLOADS,
+        connectors::WORKLOADS,
+        control::WORKLOADS,
+        changes::WORKLOADS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// Measures Squall, and the peers that it is compared with
@@ -39,6 +47,9 @@ pub struct Bench {
     /// How often to run each contestant
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// Divide the connectors' inputs by this, to try them out
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    shrink: u64,
 }
 
 impl Bench {

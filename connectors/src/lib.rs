@@ -10,6 +10,7 @@ mod json;
 mod lanes;
 mod print;
 mod project;
+pub mod remote;
 mod retries;
 pub mod source;
 mod split;

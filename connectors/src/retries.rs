@@ -235,7 +235,7 @@ impl Retries {
     }
 }
 
-fn backoff(failures: u32) -> Duration {
+pub(crate) fn backoff(failures: u32) -> Duration {
     match failures {
         0 => Duration::ZERO,
         _ => FIRST_DELAY.saturating_mul(2u32.saturating_pow(failures - 1)).min(MAX_DELAY),

@@ -12,9 +12,12 @@
 pub mod chaos;
 mod harness;
 
+pub use harness::certificates::Certificates;
 pub use harness::cluster::{Cluster, ClusterBuilder, Daemon};
 pub use harness::network::{Host, Network};
 pub use harness::process::{Output, Running, is_alive, signal};
+pub use harness::server::{Place, Server};
+pub use harness::stores::{MemcachedServer, PASSWORD, PostgresServer, RedisServer, Security};
 pub use harness::user::{Squall, containers};
 pub use harness::wait::{wait_for, wait_until};
 pub use rustix::process::Signal;

@@ -3,6 +3,8 @@
 mod drpc;
 mod file;
 mod generate;
+#[allow(dead_code)]
+mod remote;
 mod steps;
 mod windows;
 
