@@ -3,6 +3,7 @@
 mod commands;
 mod flags;
 pub mod host;
+mod http;
 mod local;
 mod login;
 pub mod manifest;

@@ -6,7 +6,7 @@ use squall_protocol::cluster::Backup;
 use squall_protocol::manager::{Download, Upload, UploadStep};
 use squall_protocol::{BlobHash, TenantName};
 use squall_transport::Error::{Frame, Lost};
-use squall_transport::{Connection, RecvStream};
+use squall_transport::{Connection, RecvStream, new_request_id};
 use tempfile::NamedTempFile;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
@@ -23,22 +23,23 @@ impl Client {
         hash: BlobHash,
         file: &Path,
     ) -> Result<()> {
-        self.on_leader(|connection| upload(connection, tenant.cloned(), hash, file)).await
+        self.on_leader(|connection| upload(self, connection, tenant.cloned(), hash, file)).await
     }
 
     /// Writes the blob to `file`, and checks its hash. After an error the file holds nothing of
     /// use, so give a temporary path.
     pub async fn download(&self, tenant: &TenantName, hash: BlobHash, file: &Path) -> Result<()> {
-        self.on_leader(|connection| download(connection, tenant.clone(), hash, file)).await
+        self.on_leader(|connection| download(self, connection, tenant.clone(), hash, file)).await
     }
 
     /// Replaces `file` with a backup of the cluster, atomically, and returns its length.
     pub async fn backup(&self, file: &Path) -> Result<u64> {
-        self.on_leader(|connection| backup(connection, file)).await
+        self.on_leader(|connection| backup(self, connection, file)).await
     }
 }
 
 async fn upload(
+    client: &Client,
     connection: Connection,
     tenant: Option<TenantName>,
     hash: BlobHash,
@@ -47,7 +48,8 @@ async fn upload(
     let unreadable = Error::file("read", path);
     let file = File::open(path).await.map_err(&unreadable)?;
     let bytes = file.metadata().await.map_err(&unreadable)?.len();
-    let (mut sender, mut replies) = connection.open(Upload { tenant, hash, bytes }).await?;
+    let (mut sender, mut replies) =
+        client.start(&connection, new_request_id(), Upload { tenant, hash, bytes }).await?;
     if replies.expect().await? == UploadStep::Stored {
         return Ok(());
     }
@@ -68,12 +70,14 @@ async fn upload(
 }
 
 async fn download(
+    client: &Client,
     connection: Connection,
     tenant: TenantName,
     hash: BlobHash,
     path: &Path,
 ) -> Result<()> {
-    let (_, mut replies) = connection.open(Download { tenant, hash }).await?;
+    let (_, mut replies) =
+        client.start(&connection, new_request_id(), Download { tenant, hash }).await?;
     let bytes = replies.expect().await?;
     let mut file = File::create(path).await.map_err(Error::file("write", path))?;
     if receive(replies.into_receiver().raw(), bytes, &mut file, path).await? != hash.0 {
@@ -82,7 +86,7 @@ async fn download(
     Ok(())
 }
 
-async fn backup(connection: Connection, path: &Path) -> Result<u64> {
+async fn backup(client: &Client, connection: Connection, path: &Path) -> Result<u64> {
     const CHECKSUM_BYTES: u64 = blake3::OUT_LEN as u64;
     let unwritable = Error::file("write", path);
     let absolute = std::path::absolute(path).map_err(&unwritable)?;
@@ -91,7 +95,7 @@ async fn backup(connection: Connection, path: &Path) -> Result<u64> {
     let (file, draft) = NamedTempFile::new_in(folder).map_err(&unwritable)?.into_parts();
     let mut file = File::from_std(file);
 
-    let (_, mut replies) = connection.open(Backup).await?;
+    let (_, mut replies) = client.start(&connection, new_request_id(), Backup).await?;
     let bytes = replies.expect().await?;
     let mut stream = replies.into_receiver().into_raw();
     let hash = receive(&mut stream, bytes.saturating_sub(CHECKSUM_BYTES), &mut file, path).await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use squall_protocol::access::Credentials;
+use squall_protocol::access::{Credentials, Token};
 use squall_protocol::job::{JobRef, JobStatus};
 use squall_protocol::manager::{DescribeCluster, ManagerCall, Status};
 use squall_protocol::{Address, Call, Refusal};
@@ -25,6 +25,7 @@ const SESSION_CHECK: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Client {
     pub(crate) managers: Managers,
+    pub(crate) bearer: Option<Arc<Token>>,
     patience: Duration,
     watchdog: Arc<Mutex<Option<Watchdog>>>,
 }
@@ -48,7 +49,7 @@ impl Client {
     /// Dials from `endpoint`, which the process may also listen on.
     pub fn new(endpoint: Endpoint, managers: Vec<Address>) -> Self {
         let managers = Managers::new(endpoint, managers);
-        Self { managers, patience: DEFAULT_PATIENCE, watchdog: Arc::default() }
+        Self { managers, bearer: None, patience: DEFAULT_PATIENCE, watchdog: Arc::default() }
     }
 
     /// For a process that only dials.
@@ -86,7 +87,7 @@ impl Client {
         let id = new_request_id();
         self.on_leader(move |connection| {
             let call = call.clone();
-            async move { Ok(connection.open_as(id, call).await?.1.expect().await?) }
+            async move { Ok(self.start(&connection, id, call).await?.1.expect().await?) }
         })
         .await
     }
@@ -98,7 +99,7 @@ impl Client {
         self.on_leader(move |connection| {
             let call = call.clone();
             async move {
-                let (sender, mut replies) = connection.open_as(id, call).await?;
+                let (sender, mut replies) = self.start(&connection, id, call).await?;
                 replies.ready().await?;
                 Ok(Session { connection, sender, replies })
             }

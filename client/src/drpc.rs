@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use squall_protocol::drpc::{CallFailure, DEFAULT_DEADLINE, Drpc, LONGEST_DEADLINE, Outcome};
-use squall_transport::Error;
+use squall_transport::{Error, new_request_id};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{Client, Result};
@@ -25,7 +25,7 @@ impl Client {
                 return Ok(Err(CallFailure::Interrupted));
             }
             let call = Drpc { within: deadline - Instant::now(), ..call.clone() };
-            let (_, mut replies) = connection.open(call).await?;
+            let (_, mut replies) = self.start(&connection, new_request_id(), call).await?;
             may_have_run.store(true, Relaxed);
             let reply = replies.expect().await;
             may_have_run.store(!matches!(reply, Err(Error::Refused(_))), Relaxed);

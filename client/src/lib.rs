@@ -3,6 +3,7 @@
 //! A [`Client`] comes from a token ([`redeem`]), a saved login ([`config`]) or the container that
 //! the process runs in ([`container`]).
 
+mod bearer;
 mod blobs;
 mod client;
 pub mod config;

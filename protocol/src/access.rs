@@ -31,6 +31,8 @@ pub enum Role {
     Admin,
     User(TenantName),
     Viewer(TenantName),
+    /// A viewer of every tenant.
+    Observer,
 }
 
 /// The role that a token buys.
@@ -41,6 +43,11 @@ pub enum TokenRole {
     Admin,
     User(TenantName),
     Viewer(TenantName),
+    /// Buys nothing: it is shown with each HTTP request. With no tenant, it reaches them all.
+    Http {
+        tenant: Option<TenantName>,
+        read_only: bool,
+    },
 }
 
 /// Bytes that `Debug` never shows.

@@ -76,4 +76,7 @@ pub enum Refusal {
     /// The caller has been replaced by a newer attempt, and must stop.
     #[error("{0}")]
     Stale(String),
+    /// A bearer token is unknown, expired or revoked, or is not one for HTTP.
+    #[error("{0}")]
+    BadToken(String),
 }

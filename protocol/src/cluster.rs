@@ -18,3 +18,7 @@ pub struct RemoveManager {
 /// that came before.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Backup;
+
+/// The certificate of the cluster's authority, in DER.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShowAuthority;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::access::{AuditEntry, Hidden, Issued, Token, TokenInfo, TokenRole};
+use crate::access::{AuditEntry, Hidden, Issued, Role, Token, TokenInfo, TokenRole};
 use crate::agent::{GrantChange, NodeSpec};
 use crate::call::service;
-use crate::cluster::{Backup, RemoveManager, WatchManagers};
+use crate::cluster::{Backup, RemoveManager, ShowAuthority, WatchManagers};
 use crate::drpc::{Drpc, Outcome};
 use crate::job::{JobRef, JobSpec, JobStatus, JobSummary, Layout, LogChunk, LogQuery};
 use crate::master::{Allocation, Record};
@@ -61,6 +61,9 @@ service! {
         RemoveState -> (),
         Peer -> (),
         Drpc -> Outcome,
+        Bearer -> (),
+        WhoAmI -> Role,
+        ShowAuthority -> Vec<u8>,
     }
 }
 
@@ -91,6 +94,17 @@ messages! {
     pub struct Renew {
         pub public_key: Vec<u8>,
     }
+
+    /// A call that a manager makes for the holder of an HTTP token, and with that token's rights
+    /// alone. The replies are the call's own.
+    pub struct Bearer {
+        pub token: TokenId,
+        pub secret: Hidden,
+        /// A [`ManagerCall`], encoded, so that nesting cannot exhaust the decoder's stack.
+        pub call: Hidden,
+    }
+
+    pub struct WhoAmI;
 
     pub struct CreateToken {
         pub name: Option<Name>,

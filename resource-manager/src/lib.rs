@@ -250,6 +250,16 @@ impl Manager {
         &self.address
     }
 
+    /// Dials as this manager, which may make calls for the holders of HTTP tokens.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// A key, with a certificate from the cluster's authority, for serving HTTPS at these hosts.
+    pub fn https_credentials(&self, hosts: Vec<String>) -> Result<Credentials> {
+        Ok(self.server.authority.credentials_for_hosts(hosts, LONG_VALIDITY)?)
+    }
+
     /// Returns only if the manager cannot go on, after which the process should exit so that
     /// another can lead. Cancel-safe.
     pub async fn wait(&mut self) -> anyhow::Error {

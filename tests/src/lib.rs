@@ -14,6 +14,7 @@ mod harness;
 
 pub use harness::certificates::Certificates;
 pub use harness::cluster::{Cluster, ClusterBuilder, Daemon};
+pub use harness::http::{Answer, Api};
 pub use harness::network::{Host, Network};
 pub use harness::process::{Output, Running, is_alive, signal};
 pub use harness::server::{Place, Server};

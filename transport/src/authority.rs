@@ -3,10 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    PublicKeyData, SanType, SubjectPublicKeyInfo,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData, SanType, SubjectPublicKeyInfo,
 };
 use squall_protocol::access::{Credentials, Hidden, Identity};
 use time::OffsetDateTime;
@@ -89,17 +89,42 @@ impl Authority {
             .map_err(Error::unusable("the public key cannot be read"))?;
         let identity = postcard::to_stdvec(identity).expect("an identity is plain data");
         let name = format!("{IDENTITY_PREFIX}{}", URL_SAFE_NO_PAD.encode(identity));
-        let now = OffsetDateTime::now_utc();
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "Squall");
         params.subject_alt_names = vec![SanType::URI(name.try_into().expect("base64 is ASCII"))];
+        self.sign(params, &public_key, validity)
+    }
+
+    fn sign(
+        &self,
+        mut params: CertificateParams,
+        public_key: &impl PublicKeyData,
+        validity: Duration,
+    ) -> Result<Vec<u8>> {
+        let now = OffsetDateTime::now_utc();
+        params.distinguished_name.push(DnType::CommonName, "Squall");
         params.serial_number = Some(rand::random::<u64>().into());
         params.not_before = now - CLOCK_SKEW;
         params.not_after = now.saturating_add(validity.try_into().unwrap_or(time::Duration::MAX));
         let certificate = params
-            .signed_by(&public_key, &self.issuer)
+            .signed_by(public_key, &self.issuer)
             .map_err(Error::unusable("cannot sign a certificate"))?;
         Ok(certificate.der().to_vec())
+    }
+
+    /// For an HTTPS server with these names or IP addresses. It names no identity, so no endpoint
+    /// accepts it.
+    pub fn credentials_for_hosts(
+        &self,
+        hosts: Vec<String>,
+        validity: Duration,
+    ) -> Result<Credentials> {
+        let mut params = CertificateParams::new(hosts)
+            .map_err(Error::unusable("the host's name is not valid"))?;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let key = Key::generate();
+        let certificate = self.sign(params, &key.0, validity)?;
+        Ok(Credentials { authority: self.certificate.clone(), certificate, key: key.to_der() })
     }
 
     /// A fresh key with its certificate.
@@ -108,6 +133,12 @@ impl Authority {
         let certificate = self.issue(&key.public(), identity, validity)?;
         Ok(Credentials { authority: self.certificate.clone(), certificate, key: key.to_der() })
     }
+}
+
+/// A certificate as `curl --cacert` and browsers read it.
+pub fn to_pem(der: &[u8]) -> String {
+    let lines: Vec<_> = der.chunks(48).map(|chunk| STANDARD.encode(chunk)).collect();
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----", lines.join("\n"))
 }
 
 /// What a certificate says. Reading one does not verify it; a handshake does.

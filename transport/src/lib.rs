@@ -32,7 +32,7 @@ mod profile;
 mod tls;
 mod token;
 
-pub use authority::{Authority, Certificate, Key};
+pub use authority::{Authority, Certificate, Key, to_pem};
 pub use beat::beat_after;
 pub use connection::{Connection, Incoming, Replies, new_request_id};
 pub use endpoint::{Admit, Endpoint, bind};

@@ -17,6 +17,7 @@ use squall_resource_manager::{DEFAULT_LOST_AFTER, FirstStart};
 use squall_transport::decode_token;
 
 use crate::flags;
+use crate::http::Http;
 use crate::output::note;
 use crate::process::{StopSignals, run_server};
 
@@ -71,6 +72,8 @@ pub struct Manager {
     /// How long a node may be silent before its work is moved [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = silence)]
     node_lost_after: Option<Duration>,
+    #[command(flatten)]
+    http: Http,
 }
 
 /// Any less, and one late heartbeat would lose a node.
@@ -84,7 +87,9 @@ fn silence(text: &str) -> Result<Duration> {
 impl Manager {
     pub fn execute(self) -> Result<()> {
         let join = self.daemon.token()?.map(FirstStart::Join);
-        let Self { listen, init, node_lost_after, daemon: Daemon { data, advertise, .. } } = self;
+        let Self { listen, init, node_lost_after, http, daemon } = self;
+        let Daemon { data, advertise, .. } = daemon;
+        let socket = http.bind()?;
         let first_start = join.or(init.then_some(FirstStart::Init));
         let lost_after = node_lost_after.unwrap_or(DEFAULT_LOST_AFTER);
         let config =
@@ -92,11 +97,16 @@ impl Manager {
         run_server(LOG, async {
             let mut manager = squall_resource_manager::start(config).await?;
             let mut stop = StopSignals::catch()?;
+            let console = socket.map(|socket| socket.serve(&manager)).transpose()?;
+            if let Some(console) = &console {
+                note(format_args!("HTTP is served at {}", console.url()));
+            }
             note(format_args!("The manager is listening at {}.", manager.address()));
             tokio::select! {
                 error = manager.wait() => return Err(error),
                 () = stop.next() => manager.hand_over().await,
             }
+            drop(console);
             manager.shut_down().await;
             Ok(())
         })

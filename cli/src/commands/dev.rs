@@ -1,16 +1,19 @@
 //! `dev`.
 
-use anyhow::Result;
+use std::net::SocketAddr;
+
+use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use squall_client::config::Config;
 use squall_node_agent::{CannotIsolate, Mode};
 use squall_protocol::units::{parse_cpu, parse_size};
 
+use crate::http::Socket;
 use crate::local::LocalCluster;
 use crate::local::sweeper::{Chore, Sweeper};
-use crate::login;
 use crate::output::note;
 use crate::process::{StopSignals, run_server};
+use crate::{flags, login};
 
 #[derive(Args)]
 #[command(after_help = "While it is up, it is the current context, named by --context or `dev`.")]
@@ -27,6 +30,16 @@ pub struct Dev {
     /// The memory that each agent offers [default: the host's]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
+    /// The loopback address at which to serve HTTP [default: any free port]
+    #[arg(long, value_name = "ADDR", value_parser = loopback)]
+    #[arg(default_value = "127.0.0.1:0", hide_default_value = true)]
+    http: SocketAddr,
+}
+
+fn loopback(text: &str) -> Result<SocketAddr> {
+    let address = flags::socket_address(text)?;
+    ensure!(address.ip().is_loopback(), "`dev` listens on loopback only: write 127.0.0.1:PORT");
+    Ok(address)
 }
 
 impl Dev {
@@ -41,6 +54,7 @@ impl Dev {
     }
 
     async fn serve(&self, cluster: &mut LocalCluster, sweeper: &Sweeper, name: &str) -> Result<()> {
+        let console = Socket::bind(self.http, None)?.serve(&cluster.managers[0])?;
         for _ in 1..self.managers {
             cluster.add_manager(sweeper).await?;
         }
@@ -49,8 +63,10 @@ impl Dev {
         let name = save_context(cluster, sweeper, name)?;
         note(format_args!(
             "The cluster is ready at {}, and is the current context ({name}).\n\
+             HTTP is served at {}\n\
              Try `squall submit JOB` in another terminal. Ctrl-C stops and removes it.",
-            cluster.admin.managers.join(", ")
+            cluster.admin.managers.join(", "),
+            console.url()
         ));
         tokio::select! {
             error = cluster.failure() => Err(error),

@@ -7,11 +7,12 @@ use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 use squall_client::Client;
 use squall_protocol::ManagerId;
-use squall_protocol::cluster::RemoveManager;
+use squall_protocol::cluster::{RemoveManager, ShowAuthority};
 use squall_protocol::manager::{DescribeCluster, ManagerInfo};
 use squall_protocol::units::format_size;
 use squall_resource_manager::admin_config;
 use squall_resource_manager::recovery::{self, Recovered};
+use squall_transport::to_pem;
 
 use crate::output::{self, note, time};
 
@@ -26,12 +27,15 @@ pub enum Command {
     },
     /// Save the cluster's state, artifacts and keys to a file
     Backup { file: PathBuf },
+    /// Print the certificate of the cluster's authority, for HTTPS clients to trust
+    Certificate,
 }
 
 impl Command {
     pub async fn execute(self, client: &Client, json: bool) -> Result<()> {
         match self {
             Self::Status => status(client, json).await?,
+            Self::Certificate => output::line(to_pem(&client.call(ShowAuthority).await?))?,
             Self::RemoveManager { id } => {
                 client.call(RemoveManager { manager: ManagerId(id) }).await?;
                 note(format_args!("Removed manager {id}."));

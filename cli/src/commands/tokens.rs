@@ -34,6 +34,8 @@ enum Holder {
     Admin,
     User,
     Viewer,
+    /// A bearer token for the HTTP API
+    Http,
 }
 
 #[derive(Args)]
@@ -41,17 +43,24 @@ pub struct Create {
     /// The role that it buys
     #[arg(long = "for", value_enum, value_name = "ROLE")]
     holder: Holder,
-    /// The tenant of a user or viewer
+    /// The tenant of a user, a viewer or an HTTP token
     #[arg(long, value_name = "T", required_if_eq_any = [("holder", "user"), ("holder", "viewer")])]
     tenant: Option<TenantName>,
+    /// An HTTP token for every tenant, which is an admin's unless it is read-only
+    #[arg(long, conflicts_with = "tenant")]
+    all_tenants: bool,
+    /// An HTTP token that can only look, as a viewer can
+    #[arg(long)]
+    read_only: bool,
     /// A name, for `token list` and the audit log
     #[arg(long)]
     name: Option<Name>,
     /// How many times it can be redeemed
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
     uses: u32,
-    /// For how long it can be redeemed
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
+    /// For how long it can be used [default: 1h, or 30d for HTTP]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, hide_default_value = true)]
+    #[arg(default_value = "1h", default_value_if("holder", "http", "30d"))]
     ttl: Duration,
 }
 
@@ -73,8 +82,20 @@ impl Command {
 
 impl Create {
     async fn execute(self, client: &Client, json: bool) -> Result<()> {
-        let Self { holder, tenant, name, uses, ttl } = self;
+        let Self { holder, tenant, all_tenants, read_only, name, uses, ttl } = self;
         let role = match (holder, tenant) {
+            (Holder::Http, None) if !all_tenants => {
+                bail!("say what the token reaches: add --tenant T, or --all-tenants")
+            }
+            (Holder::Http, _) if uses > 1 => {
+                bail!("an HTTP token is good for any number of requests: leave out --uses")
+            }
+            (Holder::Http, tenant) => TokenRole::Http { tenant, read_only },
+            _ if all_tenants || read_only => {
+                bail!(
+                    "--all-tenants and --read-only go with --for http: for a person, use --for admin or --for viewer"
+                )
+            }
             (Holder::Manager, None) => TokenRole::Manager,
             (Holder::Agent, None) => TokenRole::Agent,
             (Holder::Admin, None) => TokenRole::Admin,
@@ -120,7 +141,10 @@ fn list(tokens: &[TokenInfo], json: bool) -> Result<()> {
                 role.into(),
                 or_dash(tenant),
                 state(it).into(),
-                format!("{}/{}", it.used, it.uses),
+                match it.role {
+                    TokenRole::Http { .. } => "-".into(),
+                    _ => format!("{}/{}", it.used, it.uses),
+                },
                 time(it.expires),
             ]
         },
@@ -134,6 +158,8 @@ fn role(token: &TokenInfo) -> (&'static str, Option<&TenantName>) {
         TokenRole::Admin => ("admin", None),
         TokenRole::User(tenant) => ("user", Some(tenant)),
         TokenRole::Viewer(tenant) => ("viewer", Some(tenant)),
+        TokenRole::Http { tenant, read_only: false } => ("http", tenant.as_ref()),
+        TokenRole::Http { tenant, read_only: true } => ("http-read-only", tenant.as_ref()),
     }
 }
 

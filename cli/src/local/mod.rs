@@ -24,7 +24,7 @@ const TOKEN_TTL: Duration = Duration::from_secs(600);
 pub struct LocalCluster {
     pub admin: Login,
     pub client: Client,
-    managers: Vec<Manager>,
+    pub managers: Vec<Manager>,
     agents: Vec<Agent>,
 }
 

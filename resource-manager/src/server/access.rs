@@ -17,11 +17,14 @@ const SECRET_BYTES: usize = 16;
 
 fn check_purpose(role: &TokenRole, purpose: Purpose) -> Result<(), Refusal> {
     let (its_purpose, usage) = match role {
-        TokenRole::Manager => (Purpose::Manager, "a manager: use it with `squall manager --join`"),
-        TokenRole::Agent => (Purpose::Agent, "an agent: use it with `squall agent --join`"),
-        _ => (Purpose::Login, "a person: use it with `squall login`"),
+        TokenRole::Http { .. } => (None, "HTTP: send it as `Authorization: Bearer TOKEN`"),
+        TokenRole::Manager => {
+            (Some(Purpose::Manager), "a manager: use it with `squall manager --join`")
+        }
+        TokenRole::Agent => (Some(Purpose::Agent), "an agent: use it with `squall agent --join`"),
+        _ => (Some(Purpose::Login), "a person: use it with `squall login`"),
     };
-    if purpose == its_purpose {
+    if Some(purpose) == its_purpose {
         return Ok(());
     }
     Err(Refusal::Denied(format!(
@@ -56,10 +59,7 @@ impl Exchange<'_> {
         // Strangers must not be able to make the cluster write, so all is checked first.
         {
             let core = self.server.replica.read();
-            let found = core.state.tokens.get(&token);
-            // Comparing with a `blake3::Hash` takes constant time.
-            let found = found.filter(|found| blake3::hash(&secret.0) == found.secret_hash);
-            let found = found.ok_or_else(|| {
+            let found = core.state.token_with(token, &secret.0).ok_or_else(|| {
                 let text = "this token is unknown here, or expired long ago: ask an admin for \
                             another (`squall token create`)";
                 Refusal::Denied(text.to_owned())

@@ -1,6 +1,6 @@
 //! The one place that decides who may make which call.
 
-use squall_protocol::access::{Identity, Role};
+use squall_protocol::access::{Identity, Role, TokenRole};
 use squall_protocol::manager::ManagerCall;
 use squall_protocol::{CredentialId, GrantId, JobId, ManagerId, NodeId, Refusal, TenantName};
 
@@ -39,7 +39,9 @@ pub fn authorize(
     let uses =
         |tenant: &_| is_admin || matches!(who, Who::Member(Role::User(own)) if within(own, tenant));
     let views = |tenant| {
-        uses(tenant) || matches!(who, Who::Member(Role::Viewer(own)) if within(own, tenant))
+        uses(tenant)
+            || *who == Who::Member(Role::Observer)
+            || matches!(who, Who::Member(Role::Viewer(own)) if within(own, tenant))
     };
 
     use ManagerCall::*;
@@ -47,7 +49,8 @@ pub fn authorize(
         Redeem(_) => true,
         DescribeCluster(_) | WatchManagers(_) => *who != Who::Stranger,
         RemoveManager(_) | Backup(_) => is_admin,
-        Renew(_) => matches!(who, Who::Member(_)),
+        Renew(_) => matches!(who, Who::Member(_)) && !caller.is_bearer(state),
+        WhoAmI(_) | ShowAuthority(_) => matches!(who, Who::Member(_)),
 
         CreateToken(_) | ListTokens(_) | RevokeToken(_) | SetTenants(_) | RemoveTenant(_) => {
             is_admin
@@ -99,7 +102,7 @@ pub fn authorize(
             matches!(who, Who::Container { is_master: true, .. })
         }
 
-        Peer(_) => matches!(who, Who::Member(Role::Manager(_))),
+        Peer(_) | Bearer(_) => matches!(who, Who::Member(Role::Manager(_))),
     };
     if allowed { Ok(caller) } else { Err(denial(who, call)) }
 }
@@ -150,6 +153,9 @@ fn denial(who: &Who, call: &ManagerCall) -> Refusal {
             "permission denied ({call}): you are a viewer of tenant {tenant}, and can only look \
              at its own jobs; ask an admin"
         ),
+        Who::Member(Role::Observer) => {
+            format!("permission denied ({call}): this token is read-only")
+        }
         Who::Member(Role::Agent(_)) => {
             format!("permission denied ({call}): an agent acts only for the grants on its node")
         }
@@ -160,6 +166,11 @@ fn denial(who: &Who, call: &ManagerCall) -> Refusal {
 }
 
 impl Caller {
+    fn is_bearer(&self, state: &State) -> bool {
+        let token = self.credential.and_then(|id| state.credentials.get(&id)?.token);
+        token.is_some_and(|id| matches!(state.tokens[&id].role, TokenRole::Http { .. }))
+    }
+
     /// The tenant named, or else the caller's own. `None` is an admin's view of them all.
     pub fn scope(&self, named: Option<TenantName>) -> Option<TenantName> {
         named.or_else(|| match &self.who {

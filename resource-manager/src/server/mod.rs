@@ -3,6 +3,7 @@
 mod access;
 mod authorize;
 mod backups;
+mod bearers;
 mod changes;
 mod checks;
 mod drpc;
@@ -24,6 +25,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use squall_protocol::access::Identity;
+use squall_protocol::cluster::ShowAuthority;
 use squall_protocol::manager::*;
 use squall_protocol::{BlobHash, Call, ManagerId, Refusal, Request, RequestId, TenantName};
 use squall_transport::{
@@ -34,7 +36,7 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use self::authorize::{Caller, authorize};
+use self::authorize::{Caller, Who, authorize};
 use crate::blobs::{BlobStore, Locks};
 use crate::leader::Topic;
 use crate::peers::Peers;
@@ -52,7 +54,7 @@ pub struct Server {
     pub raft: Raft,
     pub replica: Arc<Replica>,
     pub blobs: BlobStore,
-    authority: Authority,
+    pub authority: Authority,
     peers: Peers,
     /// Cancelled when this manager stops leading, and while it does not lead.
     term: Mutex<CancellationToken>,
@@ -211,10 +213,13 @@ impl Server {
             ManagerCall::Peer(_) => CancellationToken::new(),
             _ => self.await_term().await?,
         };
+        let (call, borne) = self.unwrap_bearer(connection, call).await?;
+        let identity = borne.as_ref().map(|borne| &borne.identity).or(connection.peer());
         let caller = {
+            use ManagerCall::{DescribeCluster, WatchManagers, WhoAmI};
             let state = &self.replica.read().state;
-            let caller = authorize(state, connection.peer(), &call)?;
-            if !matches!(call, ManagerCall::DescribeCluster(_) | ManagerCall::WatchManagers(_)) {
+            let caller = authorize(state, identity, &call)?;
+            if !matches!(call, DescribeCluster(_) | WatchManagers(_) | WhoAmI(_)) {
                 self.limits.charge_request(state, &caller, &call, now().instant)?;
             }
             caller
@@ -227,8 +232,13 @@ impl Server {
         );
         let term = if goes_on { CancellationToken::new() } else { term };
         let exchange = Exchange { server: self, connection, caller, request, sender };
-        let handled = term.run_until_cancelled(Box::pin(exchange.handle(call, receiver))).await;
-        handled.unwrap_or_else(|| Err(self.not_leader().into()))
+        tokio::select! {
+            biased;
+            handled = term.run_until_cancelled(Box::pin(exchange.handle(call, receiver))) => {
+                handled.unwrap_or_else(|| Err(self.not_leader().into()))
+            }
+            refusal = self.token_lapses(borne.filter(|_| !goes_on)) => Err(refusal.into()),
+        }
     }
 
     /// Keeps the blobs on disk in step with the state.
@@ -290,6 +300,10 @@ impl Exchange<'_> {
                 self.server.confirm_leadership().await?;
                 self.sender.reply::<DescribeCluster>(&self.server.describe_cluster()).await
             }
+            ManagerCall::ShowAuthority(_) => {
+                let certificate = self.server.authority.certificate().to_vec();
+                self.sender.reply::<ShowAuthority>(&certificate).await
+            }
             ManagerCall::WatchManagers(_) => self.watch_managers().await,
             ManagerCall::RemoveManager(call) => self.remove_manager(call).await,
             ManagerCall::Backup(_) => self.backup().await,
@@ -344,6 +358,11 @@ impl Exchange<'_> {
             }
             ManagerCall::Peer(_) => self.peer(receiver).await,
             ManagerCall::Drpc(call) => self.drpc(call).await,
+            ManagerCall::Bearer(_) => unreachable!("unwrapped, and no token is a manager's"),
+            ManagerCall::WhoAmI(_) => {
+                let Who::Member(role) = &self.caller.who else { unreachable!("a member's call") };
+                self.sender.reply::<WhoAmI>(role).await
+            }
         }
     }
 

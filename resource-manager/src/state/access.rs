@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use squall_protocol::access::{Role, TokenInfo, TokenRole};
+use squall_protocol::access::{Identity, Role, TokenInfo, TokenRole};
 use squall_protocol::{
     CredentialId, ManagerId, Name, NodeId, Refusal, TenantName, TokenId, UnixMillis,
 };
@@ -15,6 +15,8 @@ use super::{Change, Outcome, State, Step, after, next};
 pub const FIRST_MANAGER: (CredentialId, ManagerId) = (CredentialId(1), ManagerId(1));
 pub const FIRST_ADMIN: CredentialId = CredentialId(2);
 
+/// Stands for the key of a holder that redeemed nothing.
+const NO_KEY: [u8; 32] = [0; 32];
 const MAX_TOKENS: usize = 10_000;
 const MAX_USES: u32 = 100_000;
 /// Keeps every expiry a date that can be printed.
@@ -29,7 +31,7 @@ pub struct Token {
     pub secret_hash: [u8; 32],
     uses: u32,
     used: u32,
-    expires: UnixMillis,
+    pub expires: UnixMillis,
     pub revoked: bool,
     /// The live credentials that it bought, by the hash of the key that first held each.
     holders: BTreeMap<[u8; 32], CredentialId>,
@@ -81,6 +83,7 @@ impl Token {
     fn tenant(&self) -> Option<&TenantName> {
         match &self.role {
             TokenRole::User(tenant) | TokenRole::Viewer(tenant) => Some(tenant),
+            TokenRole::Http { tenant, .. } => tenant.as_ref(),
             TokenRole::Manager | TokenRole::Agent | TokenRole::Admin => None,
         }
     }
@@ -93,6 +96,7 @@ impl Token {
             TokenRole::Admin => "admin",
             TokenRole::User(_) => "user",
             TokenRole::Viewer(_) => "viewer",
+            TokenRole::Http { .. } => "http",
         };
         format!("{role} token {id}{name}")
     }
@@ -112,7 +116,7 @@ impl State {
             used: 1,
             expires: 0,
             revoked: false,
-            holders: BTreeMap::from([([0; 32], admin)]),
+            holders: BTreeMap::from([(NO_KEY, admin)]),
         };
         self.tokens.insert(id, token);
         let founder = |role, token| Credential { role, token, valid_until: UnixMillis::MAX };
@@ -174,8 +178,37 @@ impl State {
         }
         let id = TokenId(next(&mut self.last.token));
         self.audit.record(step, token.tenant(), format!("created {}", token.describe(id)));
+        let is_bearer = matches!(token.role, TokenRole::Http { .. });
         self.tokens.insert(id, token);
+        if is_bearer {
+            self.add_holder(id, NO_KEY, expires);
+        }
         Ok(id.0)
+    }
+
+    /// Whom an HTTP token stands for at that time.
+    pub fn bearer(&self, id: TokenId, secret: &[u8], at: UnixMillis) -> Result<Identity, Refusal> {
+        let refuse = |problem| {
+            let text = format!("this token {problem}: see `squall token create --for http`");
+            Err(Refusal::BadToken(text))
+        };
+        let Some(token) = self.token_with(id, secret) else {
+            return refuse("is unknown here, or expired long ago");
+        };
+        match token.holders.get(&NO_KEY) {
+            _ if !matches!(token.role, TokenRole::Http { .. }) => refuse("is not for HTTP"),
+            _ if token.revoked => refuse("has been revoked"),
+            Some(&credential) if at < token.expires => {
+                let role = self.credentials[&credential].role.clone();
+                Ok(Identity::Member { credential, role })
+            }
+            _ => refuse("has expired"),
+        }
+    }
+
+    pub fn token_with(&self, id: TokenId, secret: &[u8]) -> Option<&Token> {
+        // Comparing with a `blake3::Hash` takes constant time.
+        self.tokens.get(&id).filter(|token| blake3::hash(secret) == token.secret_hash)
     }
 
     pub(super) fn redeem(
@@ -191,21 +224,31 @@ impl State {
             self.renew(credential, valid_until)?;
             return Ok(credential.0);
         }
+        token.used += 1;
+        let credential = self.add_holder(id, key_hash, valid_until);
+        step.by = Some(self.author(credential)?);
+        let token = &self.tokens[&id];
+        self.audit.record(step, token.tenant(), format!("redeemed {}", token.describe(id)));
+        Ok(credential.0)
+    }
+
+    fn add_holder(&mut self, id: TokenId, key: [u8; 32], valid_until: UnixMillis) -> CredentialId {
+        let token = self.tokens.get_mut(&id).expect("the caller found it");
         let role = match token.role.clone() {
             TokenRole::Manager => Role::Manager(ManagerId(next(&mut self.last.manager))),
             TokenRole::Agent => Role::Agent(NodeId(next(&mut self.last.node))),
             TokenRole::Admin => Role::Admin,
             TokenRole::User(tenant) => Role::User(tenant),
             TokenRole::Viewer(tenant) => Role::Viewer(tenant),
+            TokenRole::Http { tenant, read_only: true } => {
+                tenant.map_or(Role::Observer, Role::Viewer)
+            }
+            TokenRole::Http { tenant, read_only: false } => tenant.map_or(Role::Admin, Role::User),
         };
         let credential = CredentialId(next(&mut self.last.credential));
-        token.used += 1;
-        token.holders.insert(key_hash, credential);
+        token.holders.insert(key, credential);
         self.credentials.insert(credential, Credential { role, token: Some(id), valid_until });
-        step.by = Some(self.author(credential)?);
-        let token = &self.tokens[&id];
-        self.audit.record(step, token.tenant(), format!("redeemed {}", token.describe(id)));
-        Ok(credential.0)
+        credential
     }
 
     pub(super) fn renew(&mut self, id: CredentialId, until: UnixMillis) -> Result<(), Refusal> {

@@ -52,6 +52,7 @@ impl State {
             Role::Manager(manager) => (format!("manager {manager}"), None),
             Role::Agent(node) => (format!("agent {node}"), None),
             Role::Admin => ("admin".to_owned(), None),
+            Role::Observer => ("viewer of all".to_owned(), None),
             Role::User(tenant) => (format!("user of {tenant}"), Some(tenant.clone())),
             Role::Viewer(tenant) => (format!("viewer of {tenant}"), Some(tenant.clone())),
         };

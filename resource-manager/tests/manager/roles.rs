@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use squall_protocol::access::{Hidden, TokenRole};
-use squall_protocol::cluster::{Backup, RemoveManager, WatchManagers};
+use squall_protocol::cluster::{Backup, RemoveManager, ShowAuthority, WatchManagers};
 use squall_protocol::container::NodeGrant;
 use squall_protocol::job::JobRef;
 use squall_protocol::manager::*;
@@ -143,6 +143,9 @@ fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
             MASTERS,
         ),
         row(Peer, &[Manager]),
+        row(Bearer { token: absent, secret: Hidden(vec![1]), call: Hidden(vec![]) }, &[Manager]),
+        row(WhoAmI, &members),
+        row(ShowAuthority, &members),
     ]
 }
 
@@ -243,4 +246,38 @@ async fn a_masters_credentials_reach_only_its_own_job() {
     meddler.send(squall_protocol::master::MasterUpdate::Want { ask, give_up }).await;
     meddler.allocation(|allocation| allocation.grants.len() == 1).await;
     assert_eq!(victim.workers(2).await.grants[..1], held);
+}
+
+#[tokio::test]
+async fn an_http_token_has_the_rights_of_its_role_and_buys_no_certificate() {
+    let cluster = Cluster::start(1).await;
+    let user = cluster.user("corp/ads").await;
+    let mut host = cluster.agent(node("host")).await;
+    submit(&user, "target").await;
+    let master = host.run_master("target").await;
+    let manager = redeem(&cluster.token(TokenRole::Manager).await, Purpose::Manager).await;
+    let address = &cluster.managers[0].address;
+    let connection = manager.endpoint().connect(address, |_| true).await.unwrap();
+    let holders = [
+        (Admin, None, false),
+        (Viewer, None, true),
+        (User, Some("corp/ads"), false),
+        (Viewer, Some("corp/ads"), true),
+        (OthersUser, Some("default"), false),
+        (OthersViewer, Some("default"), true),
+    ];
+    let mut wrong = Vec::new();
+    for (who, of, read_only) in holders {
+        let token = cluster.token(TokenRole::Http { tenant: of.map(tenant), read_only }).await;
+        for (call, allowed) in table(&master.grant) {
+            let name = call.name();
+            let call = Hidden(postcard::to_stdvec(&call).unwrap());
+            let call = Bearer { token: token.id, secret: token.secret.clone(), call };
+            let expected = allowed.contains(&who) && name != "Renew";
+            if is_let_in(&connection, call.into()).await != expected {
+                wrong.push((who, of, name));
+            }
+        }
+    }
+    assert_eq!(wrong, []);
 }

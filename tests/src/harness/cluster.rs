@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use rustix::process::Signal;
 
-use crate::{Output, Running, Squall, wait_until};
+use crate::{Api, Output, Running, Squall, wait_until};
 
 /// Overstated, so that what fits does not depend on the host.
 const AGENT_DEFAULTS: [[&str; 2]; 2] = [["--cpu", "16"], ["--memory", "16GiB"]];
@@ -16,12 +16,13 @@ pub struct ClusterBuilder {
     user: Squall,
     managers: usize,
     agents: usize,
+    manager_flags: Vec<String>,
     agent_flags: Vec<String>,
 }
 
 impl ClusterBuilder {
     pub(super) fn new(user: Squall) -> Self {
-        Self { user, managers: 1, agents: 1, agent_flags: Vec::new() }
+        Self { user, managers: 1, agents: 1, manager_flags: Vec::new(), agent_flags: Vec::new() }
     }
 
     pub fn managers(self, managers: usize) -> Self {
@@ -30,6 +31,15 @@ impl ClusterBuilder {
 
     pub fn agents(self, agents: usize) -> Self {
         Self { agents, ..self }
+    }
+
+    pub fn manager_flags(mut self, flags: &[&str]) -> Self {
+        self.manager_flags.extend(flags.iter().map(|&flag| flag.to_owned()));
+        self
+    }
+
+    pub fn with_http(self) -> Self {
+        self.manager_flags(&["--http", "127.0.0.1:0"])
     }
 
     /// For every agent. Unless told otherwise, each offers 16 cores and 16 GiB, with no isolation.
@@ -45,12 +55,14 @@ impl ClusterBuilder {
 
     /// Returns once every manager votes and every node is ready.
     pub fn start(self) -> Cluster {
-        let first = Daemon::start(&self.user, "manager", "manager-0", &["--init"]);
+        let Self { manager_flags, agent_flags, .. } = self;
+        let flags = Vec::from_iter(manager_flags.iter().map(String::as_str).chain(["--init"]));
+        let first = Daemon::start(&self.user, "manager", "manager-0", &flags);
         // A copy, which outlives the first manager's directory.
         let admin = self.user.with_config("admin.yaml");
         std::fs::copy(first.data.join("admin.yaml"), admin.config()).unwrap();
-        let (managers, agent_flags) = (vec![first], self.agent_flags);
-        let mut cluster = Cluster { agents: Vec::new(), managers, admin, agent_flags };
+        let (managers, agents) = (vec![first], Vec::new());
+        let mut cluster = Cluster { agents, managers, admin, manager_flags, agent_flags };
         for _ in 1..self.managers {
             cluster.add_manager();
         }
@@ -67,6 +79,7 @@ pub struct Cluster {
     pub agents: Vec<Daemon>,
     pub managers: Vec<Daemon>,
     admin: Squall,
+    manager_flags: Vec<String>,
     agent_flags: Vec<String>,
 }
 
@@ -90,7 +103,8 @@ impl Cluster {
     pub fn add_manager(&mut self) {
         let name = format!("manager-{}", self.managers.len());
         let token = self.token(&["--for", "manager"]);
-        self.managers.push(Daemon::start(&self.admin, "manager", &name, &["--join", &token]));
+        let flags = self.manager_flags.iter().map(String::as_str).chain(["--join", &token]);
+        self.managers.push(Daemon::start(&self.admin, "manager", &name, &Vec::from_iter(flags)));
         wait_until("the admin's file to list the new manager", || {
             self.ok(&["cluster", "status"]);
             self.ok(&["context", "list"]).contains(&self.managers.last().unwrap().address)
@@ -118,6 +132,12 @@ impl Cluster {
             let nodes = self.json(&["node", "list"]);
             nodes.as_array().unwrap().iter().any(|it| it["name"] == name && it["state"] == state)
         });
+    }
+
+    /// The first manager's HTTP API, with a new token made with these flags.
+    #[track_caller]
+    pub fn api(&self, flags: &[&str]) -> Api {
+        self.managers[0].api().with_token(&self.token(&[&["--for", "http"], flags].concat()))
     }
 
     /// The leader's index in `managers`.
@@ -153,6 +173,12 @@ impl Daemon {
     /// Its log so far.
     pub fn log(&self) -> String {
         self.process.stderr()
+    }
+
+    /// With no token.
+    #[track_caller]
+    pub fn api(&self) -> Api {
+        Api::announced_in(&self.log())
     }
 
     /// As `kill -9` does.

@@ -1,5 +1,6 @@
 pub mod certificates;
 pub mod cluster;
+pub mod http;
 pub mod network;
 pub mod process;
 pub mod server;

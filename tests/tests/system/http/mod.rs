@@ -1,0 +1,5 @@
+//! The HTTP API of real managers.
+
+mod drpc;
+mod serving;
+mod tokens;
