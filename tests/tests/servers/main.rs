@@ -1,4 +1,5 @@
 //! The connectors, each on its real server. `.ci/run` installs those.
 
+mod s3;
 #[allow(dead_code)]
 mod support;
