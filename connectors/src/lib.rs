@@ -7,9 +7,15 @@ mod file;
 mod filter;
 mod generate;
 mod json;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod lanes;
+#[cfg(any(feature = "kafka", feature = "rabbitmq"))]
+mod payload;
 mod print;
 mod project;
+#[cfg(feature = "rabbitmq")]
+pub mod rabbitmq;
 pub mod remote;
 mod retries;
 pub mod source;

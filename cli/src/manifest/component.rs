@@ -10,8 +10,8 @@ use squall_multilang::{Shell, ShellBolt, ShellSpout};
 use squall_protocol::units::parse_duration;
 use squall_topology::plan::{MAX_TASKS, Plan};
 use squall_topology::{
-    Bolt, DEFAULT_STREAM, EventTime, Failure, Grouping, Next, Output, Problem, Result, Row, Source,
-    Spout, SpoutOutput, Streams, Topology,
+    Bolt, DEFAULT_STREAM, EventTime, Failure, Grouping, Guarantee, Next, Output, Problem, Result,
+    Row, Source, Spout, SpoutOutput, Streams, Topology,
 };
 
 use super::builtins::builtins;
@@ -64,6 +64,7 @@ pub struct Slot<'a> {
     tick: Option<Duration>,
     event_time: Option<EventTime>,
     pub on_failure: OnFailure,
+    pub guarantee: Guarantee,
 }
 
 impl Slot<'_> {
@@ -100,6 +101,7 @@ pub fn add<'a>(
     item: Item<'a>,
     role: Role,
     requirements: Option<&str>,
+    guarantee: Guarantee,
     topology: &mut Topology,
 ) -> Placed<'a> {
     let (streams, inputs, tick, event_time, on_failure) = Default::default();
@@ -112,6 +114,7 @@ pub fn add<'a>(
         tick,
         event_time,
         on_failure,
+        guarantee,
     };
     let mut placed = Placed { role, item, inputs: Vec::new(), on_failure: None, broken: false };
     let own_keys: &[&str] = if role == Role::Spout { &["on_failure"] } else { &["inputs", "tick"] };

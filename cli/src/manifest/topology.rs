@@ -82,6 +82,8 @@ fn build<'a>(
         }
     }
     settings(root, &mut topology);
+    let guarantee = guarantee(root);
+    topology.guarantee(guarantee);
 
     let requirements = common.and_then(|common| common.requirements.as_deref());
     let mut components = BTreeMap::new();
@@ -94,12 +96,23 @@ fn build<'a>(
     if let Some(spouts) = spouts {
         for (items, role) in [(spouts, Role::Spout), (bolts.unwrap_or_default(), Role::Bolt)] {
             for item in items {
-                components
-                    .insert(item.key, component::add(item, role, requirements, &mut topology));
+                components.insert(
+                    item.key,
+                    component::add(item, role, requirements, guarantee, &mut topology),
+                );
             }
         }
     }
     (topology, components)
+}
+
+fn guarantee(root: &Section) -> Guarantee {
+    let guarantees = [
+        ("at-least-once", Guarantee::AtLeastOnce),
+        ("at-most-once", Guarantee::AtMostOnce),
+        ("exactly-once", Guarantee::ExactlyOnce),
+    ];
+    root.get("guarantee").and_then(|item| item.choice(&guarantees)).unwrap_or_default()
 }
 
 fn settings(root: &Section, topology: &mut Topology) {
@@ -107,13 +120,6 @@ fn settings(root: &Section, topology: &mut Topology) {
     if let Some(workers) = root.get("workers").and_then(|item| item.integer(1..=MAX_TASKS)) {
         topology.workers(workers);
     }
-    let guarantees = [
-        ("at-least-once", Guarantee::AtLeastOnce),
-        ("at-most-once", Guarantee::AtMostOnce),
-        ("exactly-once", Guarantee::ExactlyOnce),
-    ];
-    let guarantee = root.get("guarantee").and_then(|item| item.choice(&guarantees));
-    topology.guarantee(guarantee.unwrap_or_default());
     let timeout = root.get("message_timeout").and_then(|item| match item.word()? {
         "never" => Some(None),
         _ => common::duration(item).map(Some),

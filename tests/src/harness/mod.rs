@@ -1,8 +1,10 @@
 pub mod certificates;
 pub mod cluster;
 pub mod http;
+pub mod kafka;
 pub mod network;
 pub mod process;
+pub mod rabbitmq;
 pub mod server;
 pub mod stores;
 pub mod user;

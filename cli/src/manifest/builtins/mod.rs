@@ -1,5 +1,7 @@
 //! The components that `use` names, and `squall components`.
 
+mod brokers;
+mod decoding;
 mod drpc;
 mod file;
 mod generate;
@@ -26,6 +28,7 @@ pub fn builtins() -> impl Iterator<Item = &'static Builtin> {
         steps::BUILTINS,
         windows::BUILTINS,
         drpc::BUILTINS,
+        brokers::BUILTINS,
     ];
     families.into_iter().flatten()
 }

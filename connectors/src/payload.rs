@@ -1,0 +1,55 @@
+//! From a tuple to the bytes of a message.
+
+use std::ops::Range;
+
+use squall_topology::{Result, Row, Streams, ValueRef};
+
+use crate::columns::Columns;
+
+/// A place in a buffer. `None` is a null.
+pub type Span = Option<Range<usize>>;
+
+/// Which of a tuple's values make a message's key and its payload.
+#[derive(Clone, Debug, Default)]
+pub struct Encoder {
+    pub key: Option<String>,
+    /// Without it, the payload is the whole tuple as a JSON object.
+    pub value: Option<String>,
+}
+
+impl Encoder {
+    pub fn check(&self, streams: &Streams) -> Result<()> {
+        Columns::new(self.key.iter().chain(&self.value)).check(streams)
+    }
+
+    /// Appends the key and the payload to `buffer`.
+    #[inline]
+    pub fn encode(&self, row: Row, buffer: &mut Vec<u8>) -> Result<[Span; 2]> {
+        let key = match &self.key {
+            Some(field) => append(row.field(field)?, buffer)?,
+            None => None,
+        };
+        let start = buffer.len();
+        let payload = match &self.value {
+            Some(field) => append(row.field(field)?, buffer)?,
+            None => {
+                ValueRef::write_json_object(row.entries(), buffer)?;
+                Some(start..buffer.len())
+            }
+        };
+        Ok([key, payload])
+    }
+}
+
+/// Text and bytes go as they are, and other values as JSON.
+#[inline]
+fn append(value: ValueRef, buffer: &mut Vec<u8>) -> Result<Span> {
+    let start = buffer.len();
+    match value {
+        ValueRef::Null => return Ok(None),
+        ValueRef::Text(text) => buffer.extend_from_slice(text.as_bytes()),
+        ValueRef::Bytes(bytes) => buffer.extend_from_slice(bytes),
+        other => other.write_json(buffer)?,
+    }
+    Ok(Some(start..buffer.len()))
+}

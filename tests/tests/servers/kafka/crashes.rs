@@ -1,0 +1,123 @@
+use squall_tests::{
+    Cluster, KafkaServer, PostgresServer, Security, Signal, containers, signal, wait_until,
+};
+
+use super::{broker, numbers, sorted};
+use crate::support::{cluster_with_secrets, kill_worker, wait_for_note};
+
+const BURST: i32 = 2000;
+
+fn acked(cluster: &Cluster, job: &str) -> u64 {
+    cluster.status(job)["components"]["in"]["acked"].as_u64().unwrap_or_default()
+}
+
+#[test]
+fn nothing_is_lost_and_transactions_stay_exact_when_the_broker_and_workers_die_in_mid_stream() {
+    let ((mut server, kafka), cluster) =
+        (KafkaServer::start(KafkaServer::LIGHT), cluster_with_secrets(&[]));
+    let jobs = ["at-least-once", "exactly-once"];
+    kafka.create_topic("source", 3, &[]);
+    kafka.produce("source", numbers(0..10 * BURST, 3));
+    for job in jobs {
+        kafka.create_topic(job, 2, &[]);
+        // Few messages are pending at a time, so that the stream lasts.
+        let manifest = format!(
+            "
+name: {job}
+guarantee: {job}
+max_pending: 10
+spouts:
+  in: {{use: kafka, with: {{brokers: '{0}', topic: source, group: {job}}}}}
+bolts:
+  out: {{use: kafka, with: {{brokers: '{0}', topic: {job}, value: value}}, inputs: [{{from: in}}]}}",
+            kafka.address
+        );
+        cluster.ok(&["submit", &cluster.write(&format!("{job}/job.yaml"), manifest)]);
+    }
+    jobs.iter().for_each(|job| wait_until("the stream to flow", || acked(&cluster, job) > 0));
+    kafka.produce("source", numbers(10 * BURST..11 * BURST, 3));
+    server.kill();
+    for job in jobs {
+        wait_for_note(&cluster, job, &format!("`in`: Kafka at {}", kafka.address));
+    }
+    server.restart();
+    kafka.produce("source", numbers(11 * BURST..12 * BURST, 3));
+    for job in jobs {
+        let before = acked(&cluster, job);
+        kafka.produce("source", [(0, "-1".into())]);
+        wait_until("the stream to flow again", || acked(&cluster, job) > before);
+        kill_worker(&cluster, job);
+    }
+
+    let wanted = Vec::from_iter([-1, -1].into_iter().chain(0..12 * BURST));
+    for job in jobs {
+        let commits = || kafka.committed(job, "source").into_iter().flatten().sum::<i64>();
+        wait_until("every commit", || commits() == wanted.len() as i64);
+        cluster
+            .wait_for_status(job, "no trouble", |it| !it["note"].to_string().contains("Kafka at"));
+        cluster.ok(&["kill", job]);
+        cluster.wait_for_state(job, "killed");
+    }
+    assert!(sorted(kafka.values("exactly-once")) == wanted);
+    let mut at_least_once = sorted(kafka.values("at-least-once"));
+    at_least_once.dedup();
+    assert!(at_least_once == wanted[1..]);
+}
+
+#[test]
+fn kafka_to_count_to_postgres_is_exact_under_kills() {
+    let (kafka, cluster) = (broker(), cluster_with_secrets(&[]));
+    let postgres = PostgresServer::start(Security::Open);
+    postgres.ask(
+        "CREATE TABLE counts (word text PRIMARY KEY, count bigint);
+         CREATE TABLE steps (word text, count bigint)",
+    );
+    kafka.create_topic("words", 4, &[]);
+    let manifest = format!(
+        "
+name: words
+guarantee: exactly-once
+checkpoint_interval: 200ms
+workers: 2
+spouts:
+  in: {{use: kafka, with: {{brokers: '{}', topic: words, group: words, fields: [word]}}, parallelism: 2}}
+bolts:
+  count: {{use: count, with: {{by: [word]}}, parallelism: 3, inputs: [{{from: in, grouping: fields, by: [word]}}]}}
+  counts:
+    use: postgres
+    with: {{url: '{1}', table: counts, key: [word]}}
+    parallelism: 2
+    inputs: [{{from: count, grouping: fields, by: [word]}}]
+  steps: {{use: postgres, with: {{url: '{1}', table: steps}}, inputs: [{{from: count}}]}}",
+        kafka.address,
+        postgres.url()
+    );
+    cluster.ok(&["submit", &cluster.write("job/job.yaml", manifest)]);
+    let steps = || postgres.ask("SELECT count(*) FROM steps").parse::<i32>().unwrap();
+    let words = |burst: i32| {
+        (0..BURST).map(move |n| ((n + burst) % 4, format!(r#"{{"word":"w{}"}}"#, n % 50)))
+    };
+    let victims = ["worker", "master", "worker", "worker"];
+    for (round, victim) in (0..).zip(victims) {
+        kafka.produce("words", words(2 * round));
+        wait_until("a commit of this round", || steps() > 2 * round * BURST);
+        kafka.produce("words", words(2 * round + 1));
+        if victim == "worker" {
+            kill_worker(&cluster, "words");
+        } else {
+            let status = cluster.status("words");
+            signal(containers(&status, victim)[0]["pid"].as_u64().unwrap() as u32, Signal::KILL);
+        }
+    }
+    let total = 2 * victims.len() as i32 * BURST;
+    wait_until("every step", || steps() >= total);
+    cluster.ok(&["kill", "words"]);
+    cluster.wait_for_state("words", "killed");
+    // Each running count appears once, so none was skipped or repeated on the way.
+    let each = total / 50;
+    assert_eq!(
+        postgres.ask("SELECT count(*), count(DISTINCT (word, count)), max(count) FROM steps"),
+        format!("{total}|{total}|{each}")
+    );
+    assert_eq!(postgres.ask("SELECT count, count(*) FROM counts GROUP BY 1"), format!("{each}|50"));
+}
