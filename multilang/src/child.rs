@@ -92,7 +92,7 @@ impl Child {
             stdout,
             watcher,
             frames: Frames::default(),
-            unsent: [handshake(context, pid_folder.path()).as_bytes(), END].concat(),
+            unsent: [handshake(context, &shell.config, pid_folder.path()).as_bytes(), END].concat(),
             sent: 0,
             max_tuple_bytes: context.plan().settings.max_tuple_bytes,
             _pid_folder: pid_folder,

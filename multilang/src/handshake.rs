@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use squall_topology::plan::Plan;
 use squall_topology::{Grouping, Guarantee, TaskContext};
 
-pub fn handshake(context: &TaskContext, pid_folder: &Path) -> String {
+pub fn handshake(context: &TaskContext, own: &Map<String, Value>, pid_folder: &Path) -> String {
     let (plan, component) = (context.plan(), context.component());
     let [mut outputs, mut targets, mut groupings, mut fields] = [(); 4].map(|()| json!({}));
     for (index, stream) in component.streams.iter().enumerate() {
@@ -25,7 +25,7 @@ pub fn handshake(context: &TaskContext, pid_folder: &Path) -> String {
         plan.tasks().map(|task| (task.to_string(), json!(plan.component_of(task).name))).collect();
     let streams: Vec<_> = component.streams.iter().map(|stream| &stream.name).collect();
     let message = json!({
-        "conf": configuration(plan, component.tick),
+        "conf": configuration(plan, own, component.tick),
         "pidDir": pid_folder.to_string_lossy(),
         "context": {
             "taskid": context.task(),
@@ -41,8 +41,8 @@ pub fn handshake(context: &TaskContext, pid_folder: &Path) -> String {
     message.to_string()
 }
 
-/// The job's own, over its settings by Storm's names.
-fn configuration(plan: &Plan, tick: Option<Duration>) -> Value {
+/// The component's own, over the job's, over its settings by Storm's names.
+fn configuration(plan: &Plan, own: &Map<String, Value>, tick: Option<Duration>) -> Value {
     let settings = &plan.settings;
     let mut configuration = json!({
         "topology.name": plan.name,
@@ -54,7 +54,7 @@ fn configuration(plan: &Plan, tick: Option<Duration>) -> Value {
         "topology.message.timeout.secs": settings.message_timeout.map(seconds),
         "topology.tick.tuple.freq.secs": tick.map(seconds),
     });
-    for (key, value) in &settings.config {
+    for (key, value) in settings.config.iter().chain(own) {
         configuration[key] = value.clone();
     }
     configuration

@@ -3,6 +3,7 @@ use std::io::Read;
 use std::process::Command;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
 use squall_topology::Result;
 
 type Setup = dyn Fn(&mut Command) -> Result<()> + Send + Sync;
@@ -13,6 +14,7 @@ pub struct Shell {
     program: OsString,
     args: Vec<OsString>,
     setup: Option<Arc<Setup>>,
+    pub(crate) config: Map<String, Value>,
 }
 
 impl Shell {
@@ -21,7 +23,13 @@ impl Shell {
         args: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Self {
         let args = args.into_iter().map(Into::into).collect();
-        Self { program: program.into(), args, setup: None }
+        Self { program: program.into(), args, setup: None, config: Map::new() }
+    }
+
+    /// Sets a value of the child's `conf`, over the job's own.
+    pub fn config(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.config.insert(key.to_owned(), value.into());
+        self
     }
 
     /// Runs before each start, to set the child's environment or directory.

@@ -56,8 +56,11 @@ pub struct Supervisor {
 impl Supervisor {
     /// Blocks until the first child speaks, so that one which cannot start fails the job.
     pub fn start(shell: &Shell, context: &TaskContext) -> Result<Self> {
-        let seconds = context.config(TIMEOUT_KEY)?.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-        let timeout = Some(seconds).filter(|seconds| (0.001..=1e9).contains(seconds));
+        let seconds = match shell.config.get(TIMEOUT_KEY) {
+            Some(own) => own.as_f64(),
+            None => context.config(TIMEOUT_KEY)?.or(Some(DEFAULT_TIMEOUT_SECONDS)),
+        };
+        let timeout = seconds.filter(|seconds| (0.001..=1e9).contains(seconds));
         let timeout = timeout.with_context(|| format!("`{TIMEOUT_KEY}` must be above zero"))?;
         let child = Child::spawn(shell, context)?;
         let mut supervisor = Self {

@@ -20,7 +20,8 @@ use super::reader::{Item, Section, all};
 use super::text::Text;
 use crate::host::python;
 
-const KEYS: &[&str] = &["use", "with", "command", "fields", "streams", "parallelism", "event_time"];
+const KEYS: &[&str] =
+    &["use", "with", "command", "fields", "streams", "config", "parallelism", "event_time"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -205,7 +206,7 @@ fn builtin<'a>(
     slot: &mut Slot,
     placed: &mut Placed<'a>,
 ) -> Option<()> {
-    for key in ["fields", "streams", "tick"] {
+    for key in ["fields", "streams", "config", "tick"] {
         section
             .forbid(key, "this is for a `command`: a built-in component takes settings in `with`");
     }
@@ -284,6 +285,9 @@ fn child<'a>(
 
     let mut words = words?.into_iter().map(|word| Text::reveal_os(&word));
     let mut shell = Shell::new(words.next()?, words);
+    for item in section.get("config").and_then(Item::entries).unwrap_or_default() {
+        shell = shell.config(item.key, item.any());
+    }
     if let Some(requirements) = requirements.map(PathBuf::from) {
         shell = shell.setup(move |command| python::activate(&requirements, command));
     }
