@@ -10,6 +10,7 @@ use squall_topology::plan::ChannelId;
 
 use crate::inbox::{Content, Envelope};
 use crate::link::Link;
+use crate::meter::Wait;
 use crate::task::{Activity, Station};
 
 const MIN_CREDIT_BYTES: usize = 8 << 10;
@@ -44,7 +45,8 @@ impl Gate {
         let mut lock = self.lock.lock();
         if self.backlog.load(Relaxed) >= self.credit {
             sender.set_activity(Activity::Blocked);
-            self.room.wait_while(&mut lock, |()| self.backlog.load(Relaxed) >= self.credit);
+            let is_full = |(): &mut ()| self.backlog.load(Relaxed) >= self.credit;
+            sender.tally.waiting(Wait::ForRoom, || self.room.wait_while(&mut lock, is_full));
             sender.set_activity(Activity::Running);
         }
         self.backlog.fetch_add(bytes, Relaxed);

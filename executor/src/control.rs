@@ -12,6 +12,8 @@ use squall_state::{Checkpoint, Part, Positions};
 use squall_topology::TaskId;
 use squall_topology::engine::Barrier;
 
+use crate::meter::Reading;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Directive {
     /// The first frame. A worker refuses a master older than one that it has heard from.
@@ -129,6 +131,7 @@ pub struct WorkerReport {
     pub gauges: BTreeMap<String, BTreeSet<String>>,
     /// By component: why one of its tasks is held up just now.
     pub troubles: BTreeMap<String, String>,
+    pub readings: BTreeMap<TaskId, Reading>,
     /// Errors are of one kind if they have the same component and [`crate::error_kind`].
     pub errors: Vec<ErrorReport>,
 }

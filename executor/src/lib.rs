@@ -9,6 +9,7 @@ pub mod control;
 mod errors;
 mod inbox;
 mod link;
+pub mod meter;
 mod metronome;
 mod setbacks;
 mod switchboard;

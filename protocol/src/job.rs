@@ -1,11 +1,12 @@
 //! Jobs, as people submit and watch them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::container::{Artifacts, ContainerRole, ContainerState, Process};
+use crate::figures::Figures;
 use crate::master::Placement;
 use crate::{JobId, Name, Resources, TenantName, UnixMillis};
 
@@ -219,6 +220,15 @@ pub struct JobReport {
     pub note: String,
     pub components: BTreeMap<String, ComponentStats>,
     pub errors: Vec<ErrorReport>,
+    pub figures: Figures,
+    /// The latest, oldest first. The manager keeps these itself.
+    pub events: VecDeque<JobEvent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobEvent {
+    pub at: UnixMillis,
+    pub text: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ mod call;
 pub mod cluster;
 pub mod container;
 pub mod drpc;
+pub mod figures;
 mod ids;
 pub mod job;
 pub mod limits;

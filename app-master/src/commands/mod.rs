@@ -257,8 +257,8 @@ impl CommandMaster {
         JobReport {
             ready: self.ready,
             note: progress.into_iter().chain(trouble).collect::<Vec<_>>().join("; "),
-            components: BTreeMap::new(),
             errors: self.errors.list(),
+            ..JobReport::default()
         }
     }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use squall_protocol::GrantId;
+use squall_protocol::figures::Figures;
 use squall_protocol::job::JobReport;
 use squall_protocol::limits::MAX_REPORT_BYTES;
 use squall_protocol::master::{Ask, MasterUpdate};
@@ -78,8 +79,15 @@ impl Updates {
     }
 }
 
-/// Half of a report is kept for errors, of which the oldest go first.
+/// A quarter of a report is kept for errors, of which the oldest go first.
 fn bounded(mut report: JobReport) -> JobReport {
+    let is_too_large = |figures: &Figures| encoded_size(figures) > MAX_REPORT_BYTES / 4;
+    if is_too_large(&report.figures) {
+        report.figures.components.values_mut().for_each(|component| component.tasks.clear());
+        if is_too_large(&report.figures) {
+            report.figures.components.clear();
+        }
+    }
     shrink_to(&mut report.components, MAX_REPORT_BYTES / 2);
     while encoded_size(&report) > MAX_REPORT_BYTES && report.errors.pop().is_some() {}
     report

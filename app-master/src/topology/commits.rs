@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use squall_executor::Setbacks;
 use squall_executor::control::{Phase, Setback};
+use squall_protocol::figures::CheckpointFigures;
 use squall_protocol::limits::MAX_RECORD_BYTES;
 use squall_state::Checkpoint;
 use squall_topology::engine::{Barrier, Occasion};
@@ -38,6 +39,7 @@ pub struct Commits {
     pub moved: bool,
     pub setbacks: Setbacks,
     in_a_row: u32,
+    pub latest: Option<CheckpointFigures>,
 }
 
 impl Commits {
@@ -53,6 +55,7 @@ impl Commits {
             moved,
             setbacks,
             in_a_row,
+            latest: None,
         };
         commits.restart(stored.number, now);
         commits
@@ -62,6 +65,15 @@ impl Commits {
     pub fn restart(&mut self, number: u64, now: Instant) {
         self.barrier = Barrier { number, occasion: Occasion::Routine };
         (self.began, self.work) = (now, 0);
+    }
+
+    /// The record that was being written is stored.
+    pub fn handle_stored(&mut self, now: Now) {
+        if self.is_open() && self.storing.number >= self.barrier.number {
+            let (took, bytes) = (now.instant - self.began, self.storing.bytes());
+            self.latest = Some(CheckpointFigures { stored: now.unix, took, bytes });
+        }
+        self.stored.clone_from(&self.storing);
     }
 
     /// Whether a checkpoint has begun that is not yet stored.

@@ -2,6 +2,7 @@
 
 mod commits;
 mod crew;
+mod figures;
 mod history;
 mod report;
 #[cfg(test)]
@@ -309,7 +310,7 @@ impl Master for TopologyMaster {
             }
             Event::RecordWritten => {
                 self.recorder.written();
-                self.commits.stored.clone_from(&self.commits.storing);
+                self.commits.handle_stored(now);
                 self.unbound &= !self.recorder.is_settled();
             }
             Event::RecordRefused => self.handle_refusal(now),

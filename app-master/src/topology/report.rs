@@ -56,7 +56,8 @@ impl TopologyMaster {
         let own = [trouble, slow, moving].into_iter().flatten().map(str::to_owned);
         let notes = own.chain(held_up.take(MAX_TROUBLES)).filter(|_| self.failed.is_none());
         let note = Vec::from_iter(notes).join("; ");
-        JobReport { ready: self.has_run(), note, components, errors: errors.list() }
+        let (errors, figures) = (errors.list(), self.figures());
+        JobReport { ready: self.has_run(), note, components, errors, figures, ..Default::default() }
     }
 
     fn slow_at(&self) -> Option<Instant> {

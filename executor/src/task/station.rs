@@ -10,6 +10,7 @@ use squall_topology::plan::Plan;
 use squall_topology::{TaskContext, TaskId};
 
 use crate::inbox::Inbox;
+use crate::meter::Tally;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -37,6 +38,7 @@ pub struct Station {
     pub acked: AtomicU64,
     pub failed: AtomicU64,
     pub turns: AtomicU64,
+    pub tally: Tally,
     /// A change that the task has yet to make.
     pub watch: Mutex<Option<Watch>>,
     /// Its stored state.
@@ -61,6 +63,7 @@ impl Station {
         let segments = saved.map_or(&[][..], |saved| &saved.segments);
         let chain = Mutex::new(Chain::new(Arc::clone(store), plan.key_groups(task), segments));
         Self {
+            tally: Tally::new(context.component().inputs.len()),
             context,
             inbox,
             emitted,

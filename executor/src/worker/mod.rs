@@ -28,6 +28,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::channel::credit_bytes;
 use crate::control::{Assignment, Directive, Notice, Peer, Resume, WorkerReport, worker_of};
 use crate::link::{Link, Mesh};
+use crate::meter::Meter;
 use crate::switchboard::{Halt, Place, Switchboard};
 use crate::task::Station;
 use crate::watchdog::Watchdog;
@@ -107,6 +108,7 @@ struct Running {
     /// By number.
     peers: BTreeMap<u32, (watch::Sender<Peer>, mpsc::Sender<Connection>)>,
     watchdog: Watchdog,
+    meter: Meter,
 }
 
 impl Worker {
@@ -241,7 +243,8 @@ impl Worker {
         }
         threads::spawn(&board, &self.program)?;
         let launches = peers.iter().map(|peer| peer.epoch).collect();
-        Ok(Running { board, launches, peers: handles, watchdog: Watchdog::default() })
+        let meter = Meter::new(Instant::now().into_std());
+        Ok(Running { board, launches, peers: handles, watchdog: Watchdog::default(), meter })
     }
 
     /// Asks the tasks of these components for one more sample, and the others for none.
@@ -277,11 +280,12 @@ impl Worker {
         // Set before the report is made, so that nothing falls between the two.
         board.iter().for_each(|board| board.dozing.store(true, SeqCst));
         let mut notices = board.as_deref().map(samples).unwrap_or_default();
-        let report = self.running.as_ref().map(|Running { board, launches, .. }| {
+        let report = self.running.as_mut().map(|Running { board, launches, meter, .. }| {
             self.checkpointer.collect(board);
             // Read before the phase, so that a part never outruns the setback that spoils it.
             let prepared = self.checkpointer.prepared(board);
-            WorkerReport { peers: launches.clone(), prepared, ..board.report() }
+            let readings = meter.read(board, Instant::now().into_std());
+            WorkerReport { peers: launches.clone(), prepared, readings, ..board.report() }
         });
         let report = report.unwrap_or_default();
         let changed = self.reported.as_ref() != Some(&report);
@@ -295,6 +299,9 @@ impl Worker {
                 (true, true) => REPORT_INTERVAL,
                 (true, false) => QUIET_REPORT_INTERVAL,
             };
+        let next_reading = self.running.as_ref().and_then(|running| running.meter.due());
+        self.next_report =
+            next_reading.map_or(self.next_report, |due| self.next_report.min(due.into()));
         for notice in notices {
             let Some((master, _)) = &mut self.master else { break };
             if !matches!(

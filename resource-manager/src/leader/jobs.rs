@@ -10,6 +10,7 @@ use squall_protocol::{JobId, Refusal, UnixMillis};
 
 use super::changes::ChangeWatch;
 use super::nodes::News;
+use super::timeline::Told;
 use super::{Leader, Now, SessionId, Topic, drains};
 use crate::state::{CONTAINERS_REMEMBERED, Command, Job, State};
 use crate::words::{clean, hide_secrets};
@@ -30,6 +31,7 @@ const SIGKILL: i32 = 9;
 
 pub struct JobWatch {
     pub report: JobReport,
+    pub told: Told,
     session: Option<SessionId>,
     had_session: bool,
     /// Since when its master has run with no session, while its agent has had one.
@@ -69,8 +71,13 @@ impl JobWatch {
         self.change.steady_since = report.ready.then_some(steady_since);
         if is_switching && report.components.is_empty() && !report.ready {
             report.components = std::mem::take(&mut self.report.components);
+            report.figures = std::mem::take(&mut self.report.figures);
         }
-        self.report = report;
+        self.set_report(report);
+    }
+
+    fn set_report(&mut self, report: JobReport) {
+        self.report = JobReport { events: std::mem::take(&mut self.report.events), ..report };
     }
 }
 
@@ -108,6 +115,7 @@ impl Leader {
         self.scheduler.hold_back(id, state.awaits_old_copy(job));
         let watch = JobWatch {
             report: JobReport { ready: job.ready, ..JobReport::default() },
+            told: Told::of(id, job),
             session: None,
             had_session: false,
             silent_since: None,
@@ -346,7 +354,7 @@ impl Leader {
                 self.review(state, id, now);
             }
             MasterUpdate::Finish { succeeded, mut reason, report } => {
-                self.watch(id).report = cleaned(report, &state.secret_values(id));
+                self.watch(id).set_report(cleaned(report, &state.secret_values(id)));
                 clean(&mut reason, &state.secret_values(id));
                 if succeeded {
                     self.watch(id).change.succeeded = Some(reason);

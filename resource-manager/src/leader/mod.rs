@@ -10,6 +10,7 @@ mod nodes;
 mod status;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -118,6 +119,7 @@ impl Leader {
 
     /// Call for each change, in order, with the state as it is after that change's entry.
     pub fn handle_change(&mut self, state: &State, change: Change, now: Now) {
+        self.note_change(state, &change, now);
         match change {
             Change::Tenant(name) => {
                 match state.tenants.get(&name) {

@@ -186,6 +186,9 @@ impl Leader {
             let is_known = self.observed.get(&id).is_some_and(|(epoch, before)| {
                 *epoch == report.epoch && matches!(before.state, ContainerState::Exited(_))
             });
+            if !is_known && exit.kind != ExitKind::Code(0) {
+                self.note_container(grant.job, grant.slot, "stopped", &exit.reason, now);
+            }
             if !is_known && report.revision == state.jobs[&grant.job].revision {
                 self.count_exit(state, id, exit, now);
             }

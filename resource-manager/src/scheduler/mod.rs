@@ -38,6 +38,9 @@ use self::preemption::Warning;
 pub use self::revising::suits;
 use self::tenants::Tenants;
 
+/// Why a grant ends that its master no longer asks for.
+pub const RELEASED: &str = "released by its master";
+
 /// A review looks at every waiting job, so reviews are spaced by how many there are.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
 const REVIEW_INTERVAL_PER_JOB: Duration = Duration::from_micros(500);
@@ -201,7 +204,7 @@ impl Scheduler {
             if give_up.contains(&grant) {
                 ended.push((grant, self.why_given_up(grant)));
             } else if resized || !positions.contains_key(slot) {
-                ended.push((grant, "released by its master".to_owned()));
+                ended.push((grant, RELEASED.to_owned()));
             }
         }
         for &(grant, _) in &ended {

@@ -43,7 +43,8 @@ async fn a_job_runs_ends_keeps_its_status_and_frees_its_name() {
     })
     .await;
     let ended = status_when(&user, "count", is(JobState::Succeeded)).await;
-    assert_eq!((ended.summary.reason.as_str(), &ended.report), ("all done", &report));
+    assert_eq!((ended.summary.reason.as_str(), &ended.report.note), ("all done", &report.note));
+    assert_eq!(ended.report.events[0].text, "running");
     assert!(ended.containers.iter().all(|container| !container.reason.is_empty()));
     assert_eq!(user.call(ListTenants).await.unwrap()[0].used, Resources::ZERO);
 

@@ -235,6 +235,7 @@ impl BoltTask {
                 Content::Marker(_) => {}
                 Content::Tuples(mut batch, receipt) => {
                     self.watermarks.handle_tuples(channel, now);
+                    self.post.station.tally.note_received(channel.input, batch.rows());
                     self.last_channel = Some(channel);
                     let origin = Origin { input: channel.input, task: channel.from };
                     self.out.exchange_batch(&mut batch, origin);

@@ -322,6 +322,7 @@ impl SpoutTask {
             notices.into_iter().for_each(|notice| self.heed(from, notice, now));
             let before = self.acked.len();
             if let Some(age) = self.ledger.apply(&credits, now, &mut self.acked) {
+                self.post.station.tally.note_completed(self.acked.len() - before, age);
                 self.window.completed(self.acked.len() - before, age, pending);
             }
         }

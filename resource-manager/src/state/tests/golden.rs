@@ -62,7 +62,13 @@ fn commands() -> Vec<Command> {
         backtrace: None,
     };
     let components = [("c".to_owned(), stats)].into();
-    let report = JobReport { ready: true, note: "n".to_owned(), components, errors: vec![error] };
+    let report = JobReport {
+        ready: true,
+        note: "n".to_owned(),
+        components,
+        errors: vec![error],
+        ..JobReport::default()
+    };
     let layout = Layout { workers: Some(2), parallelism: [("c".to_owned(), 3)].into() };
     let role = TokenRole::User(tenant());
     vec![
