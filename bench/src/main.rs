@@ -1,7 +1,6 @@
 //! Benchmarks, beside their peers. Every run checks its answer.
 
 mod changes;
-#[allow(dead_code)]
 mod connectors;
 mod control;
 mod data;

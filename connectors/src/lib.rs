@@ -9,13 +9,20 @@ mod generate;
 mod json;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+mod keyed;
 mod lanes;
+#[cfg(feature = "memcached")]
+pub mod memcached;
 #[cfg(any(feature = "kafka", feature = "rabbitmq"))]
 mod payload;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod print;
 mod project;
 #[cfg(feature = "rabbitmq")]
 pub mod rabbitmq;
+#[cfg(feature = "redis")]
+pub mod redis;
 pub mod remote;
 mod retries;
 pub mod source;

@@ -32,6 +32,7 @@
 //! ```
 
 mod entry;
+pub mod persistent;
 
 pub use anyhow::{Context, anyhow, bail, ensure};
 pub use entry::{describe, run};

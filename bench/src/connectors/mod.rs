@@ -1,6 +1,11 @@
 //! Each connector on a real server, beside its client crate alone.
 
+mod memcached;
+mod postgres;
+mod redis;
+
 use std::fs;
+use std::ops::Range;
 use std::process::Command;
 use std::time::Instant;
 
@@ -13,8 +18,12 @@ pub const WORKLOADS: &[crate::Workload] = &[("connectors", connectors)];
 
 type Measure = fn(&Bench) -> Result<Vec<Row>>;
 
-const CONNECTORS: &[Measure] = &[];
+const CONNECTORS: &[Measure] = &[redis::measure, postgres::measure, memcached::measure];
 const TARGET: f64 = 0.8;
+const LINE: &str = "the quick brown fox jumps over the lazy dog";
+/// The sizes of the connectors' own batches: of tuples, and of persistent aggregates.
+const BATCH: u64 = 4096;
+const STATE_BATCH: u64 = 256;
 
 fn connectors(bench: &Bench) -> Result<Vec<Row>> {
     let rows = CONNECTORS.iter().map(|measure| measure(bench));
@@ -52,7 +61,31 @@ fn run_manifest(bench: &Bench, manifest: &str) -> Result<(String, f64)> {
     Ok((String::from_utf8(output.stdout)?, seconds))
 }
 
+/// Runs one bolt on the numbers below `count`, in `n`, each with [`LINE`] in `line`.
+fn run_bolt(bench: &Bench, guarantee: &str, count: u64, (name, with): (&str, &str)) -> Result<f64> {
+    let manifest = format!(
+        "name: bench
+guarantee: {guarantee}
+resources: {{cpu: 1, memory: 2GiB}}
+spouts:
+  numbers: {{use: generate, with: {{rate: 1e12, count: {count}, lines: [{LINE}]}}}}
+bolts:
+  connector: {{use: {name}, with: {{{with}}}, inputs: [{{from: numbers}}]}}"
+    );
+    Ok(run_manifest(bench, &manifest)?.1)
+}
+
+/// The numbers below `count`, as many at a time as a connector would take.
+fn batches(count: u64, size: u64) -> impl Iterator<Item = Range<u64>> {
+    (0..count).step_by(size as usize).map(move |start| start..count.min(start + size))
+}
+
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
     let started = Instant::now();
     Ok((work()?, started.elapsed().as_secs_f64()))
+}
+
+/// What a persistent count of 1 looks like in its store.
+fn stored(part: u64) -> String {
+    format!(r#"{{"value":{{"count":1}},"transaction":1800000000000,"parts":[{part}],"version":1}}"#)
 }

@@ -45,7 +45,7 @@ fn stdout(output: Output) -> String {
 }
 
 /// It writes each change to its log before it answers.
-pub struct RedisServer(pub Server);
+pub struct RedisServer(pub Server, Security);
 
 impl RedisServer {
     pub fn start(security: Security) -> Self {
@@ -63,13 +63,15 @@ impl RedisServer {
             redis.args(ports.split_whitespace());
             redis
         };
-        let ready = |place: &Place| Self::client(place, &["PING"], b"").stdout == b"PONG\n";
-        Self(Server::start(Place::unused(), start, ready))
+        let ready =
+            move |place: &Place| Self::client(place, security, &["PING"], b"").stdout == b"PONG\n";
+        Self(Server::start(Place::unused(), start, ready), security)
     }
 
-    fn client(place: &Place, args: &[&str], input: &[u8]) -> Output {
+    fn client(place: &Place, security: Security, args: &[&str], input: &[u8]) -> Output {
         let mut client = command("redis-cli --raw -s");
-        client.arg(place.path("socket")).args(args).env("REDISCLI_AUTH", "own");
+        client.arg(place.path("socket")).args(args);
+        client.envs((security == Security::Strict).then_some(("REDISCLI_AUTH", "own")));
         output_of(client, input)
     }
 
@@ -80,14 +82,14 @@ impl RedisServer {
     /// The reply, with a line for each item.
     #[track_caller]
     pub fn ask(&self, command: &[&str]) -> String {
-        stdout(Self::client(&self.0.place, command, b""))
+        stdout(Self::client(&self.0.place, self.1, command, b""))
     }
 
     /// Runs a command from each line.
     #[track_caller]
     pub fn load(&self, commands: impl IntoIterator<Item = String>) {
         let lines = String::from_iter(commands.into_iter().map(|line| line + "\r\n"));
-        stdout(Self::client(&self.0.place, &["--pipe"], lines.as_bytes()));
+        stdout(Self::client(&self.0.place, self.1, &["--pipe"], lines.as_bytes()));
     }
 }
 

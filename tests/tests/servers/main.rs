@@ -2,8 +2,11 @@
 
 mod gate;
 mod kafka;
+mod memcached;
+mod postgres;
 mod rabbitmq;
+mod redis;
 mod s3;
 mod shared;
-#[allow(dead_code)]
+mod stores;
 mod support;

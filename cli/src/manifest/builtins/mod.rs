@@ -5,9 +5,12 @@ mod decoding;
 mod drpc;
 mod file;
 mod generate;
-#[allow(dead_code)]
+mod memcached;
+mod postgres;
+mod redis;
 mod remote;
 mod steps;
+mod stores;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -25,6 +28,9 @@ pub fn builtins() -> impl Iterator<Item = &'static Builtin> {
         // In the order that `squall components` shows them.
         file::BUILTINS,
         generate::BUILTINS,
+        redis::BUILTINS,
+        postgres::BUILTINS,
+        memcached::BUILTINS,
         steps::BUILTINS,
         windows::BUILTINS,
         drpc::BUILTINS,

@@ -49,13 +49,16 @@ pub const BUILTINS: &[Builtin] = &[
     },
 ];
 
-fn window(with: &Section, slot: &mut Slot) -> Option<()> {
-    let named = match with.get("aggregate") {
-        Some(item) => {
-            item.entries().and_then(|all_of| all(all_of, |it| Some((it.key, measure(it)?))))
-        }
+/// Reads `aggregate`.
+pub fn measures<'a>(with: &Section<'a>) -> Option<Vec<(&'a str, Measure)>> {
+    match with.get("aggregate") {
+        Some(item) => all(item.entries()?, |it| Some((it.key, measure(it)?))),
         None => Some(vec![("count", Measure::Count)]),
-    };
+    }
+}
+
+fn window(with: &Section, slot: &mut Slot) -> Option<()> {
+    let named = measures(with);
     let (windows, measures) = (windows(with)?, Measures::new(named?));
     slot.bolt(move || Windowed::new(windows.clone(), measures.clone()));
     Some(())

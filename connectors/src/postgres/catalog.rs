@@ -1,0 +1,140 @@
+//! What the server says of a table, and how a value is spelt for each of its columns.
+
+use std::fmt::Write;
+
+use anyhow::{Context, bail, ensure};
+use squall_topology::{Result, ValueRef};
+
+use super::Connection;
+
+/// A type's modifier is left out, and a domain gives way to its base, since a cast to `varchar(5)`
+/// cuts text short where an insert refuses it.
+const COLUMNS: &str = "
+    WITH RECURSIVE typed (place, name, type) AS (
+        SELECT attnum, attname::text, atttypid FROM pg_attribute
+        WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped
+        UNION ALL
+        SELECT place, name, typbasetype FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd'
+    )
+    SELECT name, format_type(type, -1), typcategory = 'A' FROM typed JOIN pg_type ON oid = type
+    WHERE typtype <> 'd' ORDER BY place";
+
+pub struct Table {
+    /// As SQL.
+    pub name: String,
+    columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    name: String,
+    sql_type: String,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Array,
+    Bytes,
+    Json,
+    Time,
+    Other,
+}
+
+impl Table {
+    /// `name` is read as SQL reads it, so it may have a schema or quotes.
+    pub fn read(postgres: &mut Connection, name: &str) -> Result<Self> {
+        let found = postgres.query("SELECT to_regclass($1::text)::text", &[&name]);
+        let found: Option<String> = found.with_context(|| format!("the table `{name}`"))?[0].get(0);
+        let name = found.with_context(|| format!("there is no table `{name}`: create it first"))?;
+        let rows = postgres.query(COLUMNS, &[&name])?;
+        let columns = rows.iter().map(|row| Column::new(row.get(0), row.get(1), row.get(2)));
+        Ok(Self { name, columns: columns.collect() })
+    }
+
+    pub fn column(&self, name: &str) -> Result<Column> {
+        self.columns.iter().find(|column| column.name == name).cloned().with_context(|| {
+            let names = Vec::from_iter(self.columns.iter().map(|column| column.name.as_str()));
+            format!("the table {} has no column `{name}`, only {}", self.name, names.join(", "))
+        })
+    }
+}
+
+/// SQL for the rows in the parameters, which are an array of text for each column. It gives a
+/// table `given` with the column `place`, and [`Column::given`] for the others.
+pub fn given_rows(columns: usize) -> String {
+    let arrays = Vec::from_iter((1..=columns).map(|number| format!("${number}::text[]")));
+    let names = Vec::from_iter((0..columns).map(|index| format!("c{index}")));
+    format!("unnest({}) WITH ORDINALITY given ({}, place)", arrays.join(", "), names.join(", "))
+}
+
+impl Column {
+    fn new(name: String, sql_type: String, is_array: bool) -> Self {
+        let kind = match sql_type.as_str() {
+            _ if is_array => Kind::Array,
+            "bytea" => Kind::Bytes,
+            "json" | "jsonb" => Kind::Json,
+            time if time == "date" || time.starts_with("timestamp ") => Kind::Time,
+            _ => Kind::Other,
+        };
+        Self { name, sql_type, kind }
+    }
+
+    pub fn quoted(&self) -> String {
+        format!("\"{}\"", self.name.replace('"', "\"\""))
+    }
+
+    /// SQL for its value in [`given_rows`], where it has this place.
+    pub fn given(&self, index: usize) -> String {
+        format!("given.c{index}::{}", self.sql_type)
+    }
+
+    /// The text from which the server reads the value, or `None` for null.
+    #[inline]
+    pub fn spell(&self, value: ValueRef) -> Result<Option<String>> {
+        let text = match (self.kind, value) {
+            (_, ValueRef::Null) => return Ok(None),
+            (Kind::Bytes, ValueRef::Bytes(bytes)) => hexadecimal(bytes),
+            (Kind::Bytes, ValueRef::Text(text)) => hexadecimal(text.as_bytes()),
+            (_, ValueRef::Text(text)) => text.to_owned(),
+            (Kind::Array, ValueRef::List(_)) => array(value),
+            (Kind::Time, ValueRef::Int(_) | ValueRef::Float(_)) => {
+                let time =
+                    value.unix_millis().and_then(|it| jiff::Timestamp::from_millisecond(it).ok());
+                time.with_context(|| format!("column `{}`: {value} is no time", self.name))?
+                    .to_string()
+            }
+            (Kind::Bytes | Kind::Array | Kind::Time, _) | (Kind::Other, ValueRef::Bytes(_)) => {
+                bail!(
+                    "column `{}` is of type {}, and cannot take {}",
+                    self.name,
+                    self.sql_type,
+                    value.kind()
+                )
+            }
+            (_, ValueRef::Int(int)) => int.to_string(),
+            // With no fraction, so that an integer column takes it.
+            (Kind::Other, ValueRef::Float(float)) if float.fract() == 0.0 => float.to_string(),
+            _ => value.to_string(),
+        };
+        ensure!(!text.contains('\0'), "column `{}` cannot take text with a NUL in it", self.name);
+        Ok(Some(text))
+    }
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    let mut text = String::from("\\x");
+    bytes.iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
+    text
+}
+
+fn array(value: ValueRef) -> String {
+    let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+    match value {
+        ValueRef::Null => "NULL".to_owned(),
+        ValueRef::List(items) => format!("{{{}}}", Vec::from_iter(items.map(array)).join(",")),
+        ValueRef::Text(text) => quoted(text),
+        ValueRef::Bytes(bytes) => quoted(&hexadecimal(bytes)),
+        other => quoted(&other.to_string()),
+    }
+}
