@@ -36,14 +36,24 @@ impl From<Job> for JobRef {
 /// A job on disk.
 #[derive(Args)]
 pub struct Source {
-    /// A YAML manifest, a Cargo project, or an executable linked with squall
+    /// A YAML manifest, a Cargo project, an executable linked with squall, a Flux file or a
+    /// streamparse project
     pub job: PathBuf,
     /// A name in place of the job's own
     #[arg(long)]
     name: Option<Name>,
-    /// A value for ${K} in a manifest; may be repeated
+    /// A value for ${K} in a manifest or a Flux file; may be repeated
     #[arg(long = "var", value_name = "K=V", value_parser = pair)]
     vars: Vec<(String, String)>,
+    /// A properties file, with values for a Flux file's ${K}
+    #[arg(long, value_name = "FILE")]
+    filter: Option<PathBuf>,
+    /// Which environment of a streamparse project [default: its only one]
+    #[arg(long = "env", value_name = "E")]
+    environment: Option<String>,
+    /// Which topology of a streamparse project [default: its only one]
+    #[arg(long, value_name = "T")]
+    topology: Option<String>,
     /// Arguments for a Rust job
     #[arg(last = true)]
     args: Vec<String>,
@@ -55,6 +65,9 @@ impl Source {
             name: self.name.clone(),
             vars: self.vars.clone(),
             args: self.args.clone(),
+            filter: self.filter.clone(),
+            environment: self.environment.clone(),
+            topology: self.topology.clone(),
             ..Options::default()
         }
     }

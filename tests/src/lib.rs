@@ -14,6 +14,7 @@ mod harness;
 
 pub use harness::certificates::Certificates;
 pub use harness::cluster::{Cluster, ClusterBuilder, Daemon};
+pub use harness::gateway::Gateway;
 pub use harness::http::{Answer, Api};
 pub use harness::kafka::KafkaServer;
 pub use harness::network::{Host, Network};

@@ -10,6 +10,7 @@ mod export;
 mod jobs;
 mod logs;
 mod managers;
+mod nimbus;
 mod nodes;
 mod run;
 mod secrets;
@@ -69,6 +70,8 @@ enum Command {
     Recover(managers::Recover),
     /// Run this host's agent
     Agent(daemons::Agent),
+    /// Serve Storm's APIs on this host, for sparse and monitoring scripts
+    Nimbus(nimbus::Nimbus),
 }
 
 /// The commands that need nothing but a client.
@@ -132,7 +135,11 @@ impl Cli {
         let context = context.as_deref();
         let serves = matches!(
             command,
-            Command::Run(_) | Command::Dev(_) | Command::Manager(_) | Command::Agent(_)
+            Command::Run(_)
+                | Command::Dev(_)
+                | Command::Manager(_)
+                | Command::Agent(_)
+                | Command::Nimbus(_)
         );
         if !serves {
             process::end_with_the_pipe();
@@ -153,6 +160,7 @@ impl Cli {
             Command::Manager(manager) => manager.execute(),
             Command::Recover(recover) => recover.execute(),
             Command::Agent(agent) => agent.execute(),
+            Command::Nimbus(nimbus) => nimbus.execute(context),
         }
         .map(|()| ExitCode::SUCCESS)
     }

@@ -19,7 +19,16 @@ const SHOWN_ERROR_LINES: usize = 8;
 pub fn activate(requirements: &Path, command: &mut Command) -> Result<()> {
     let cache =
         env::var_os(CACHE_VARIABLE).with_context(|| format!("{CACHE_VARIABLE} is not set"))?;
-    let shelf = Path::new(&cache).join("python-v1");
+    let home = virtualenv(Path::new(&cache), requirements)?;
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths(iter::once(home.join("bin")).chain(env::split_paths(&path)))?;
+    command.env("PATH", path).env("VIRTUAL_ENV", home);
+    Ok(())
+}
+
+/// Finds or makes, in `cache`, the virtualenv that meets the requirements.
+pub fn virtualenv(cache: &Path, requirements: &Path) -> Result<PathBuf> {
+    let shelf = cache.join("python-v1");
     fs::create_dir_all(&shelf).with_context(|| format!("cannot create {shelf:?}"))?;
     let home = shelf.join(key(requirements)?);
 
@@ -28,10 +37,7 @@ pub fn activate(requirements: &Path, command: &mut Command) -> Result<()> {
     if !home.join(READY_FILE).exists() {
         install(requirements, &home).inspect_err(|_| drop(fs::remove_dir_all(&home)))?;
     }
-    let path = env::var_os("PATH").unwrap_or_default();
-    let path = env::join_paths(iter::once(home.join("bin")).chain(env::split_paths(&path)))?;
-    command.env("PATH", path).env("VIRTUAL_ENV", home);
-    Ok(())
+    Ok(home)
 }
 
 fn install(requirements: &Path, home: &Path) -> Result<()> {

@@ -14,8 +14,11 @@ use crate::package::{Options, Source};
 
 /// Validates a job without a cluster, and prints the result.
 pub fn check(job: &Path, options: &Options, json: bool) -> Result<ExitCode> {
-    let described = match Source::find(job)? {
+    let source = Source::find(job, options)?;
+    let is_translated = matches!(source, Source::Storm(_));
+    let described = match source {
         Source::Rust(job) => job.describe(options).map(|(_, description)| description),
+        Source::Storm(job) => job.open(options).and_then(|file| Ok(file.read()?.describe())),
         Source::Manifest(path) => {
             ManifestFile::open(&path, options).and_then(|file| Ok(file.read()?.describe()))
         }
@@ -32,7 +35,12 @@ pub fn check(job: &Path, options: &Options, json: bool) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Err(error) if json => {
-            let Problems { file, list, .. } = error.downcast()?;
+            let (file, list) = if is_translated {
+                (job.display().to_string(), json!([{"message": format!("{error:#}")}]))
+            } else {
+                let Problems { file, list, .. } = error.downcast()?;
+                (file, json!(list))
+            };
             writeln!(out, "{:#}", json!({"valid": false, "file": file, "problems": list}))?;
             Ok(ExitCode::FAILURE)
         }

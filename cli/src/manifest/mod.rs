@@ -24,12 +24,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use squall_app_master::commands::CommandJob;
 use squall_protocol::container::EnvValue;
 use squall_protocol::job::Description;
 use squall_protocol::{Name, VERSION};
+use squall_storm::Translation;
 use squall_topology::Topology;
 use squall_topology::plan::Plan;
 
@@ -39,6 +40,7 @@ pub(crate) use self::common::Common;
 use self::problem::{Position, Problem, Problems};
 use self::reader::{Item, Reader};
 pub(crate) use self::text::{Text, secret_variable};
+use crate::output::note;
 use crate::package::Options;
 
 const MAX_FILE_BYTES: usize = 256 << 10;
@@ -130,7 +132,13 @@ pub(crate) struct ManifestFile {
     pub definition: Definition,
     /// Absolute.
     pub folder: PathBuf,
-    label: String,
+    origin: Origin,
+}
+
+enum Origin {
+    /// The file's name.
+    Written(String),
+    Translated(Translation),
 }
 
 impl ManifestFile {
@@ -148,11 +156,28 @@ impl ManifestFile {
         let vars = options.vars.iter().cloned().collect();
         let definition = Definition { text, vars, name: options.name.clone() };
         let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
-        Ok(Self { definition, folder, label })
+        Ok(Self { definition, folder, origin: Origin::Written(label) })
     }
 
-    pub fn read(&self) -> Result<Manifest, Problems> {
-        self.definition.read(&self.label, Some(&self.folder))
+    pub fn translated(translation: Translation, options: &Options) -> Self {
+        let (text, folder) = (translation.manifest.clone(), translation.folder.clone());
+        let definition = Definition { text, vars: BTreeMap::new(), name: options.name.clone() };
+        Self { definition, folder, origin: Origin::Translated(translation) }
+    }
+
+    pub fn read(&self) -> Result<Manifest> {
+        let read = |label| self.definition.read(label, Some(&self.folder));
+        let translation = match &self.origin {
+            Origin::Written(label) => return Ok(read(label)?),
+            Origin::Translated(translation) => translation,
+        };
+        for text in &translation.notes {
+            note(format_args!("note: {text}"));
+        }
+        // Their places are in a text that the user has never seen.
+        read("").map_err(|Problems { list, .. }| {
+            anyhow!(Vec::from_iter(list.into_iter().map(|problem| problem.message)).join("\n"))
+        })
     }
 }
 

@@ -4,19 +4,22 @@ mod archive;
 mod blob;
 mod cargo;
 mod executable;
+mod storm;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use squall_protocol::container::{Artifacts, EnvValue, Executable, Process};
 use squall_protocol::job::{Description, JobSpec, Layout};
 use squall_protocol::{Name, Resources};
+use squall_storm::{flux, streamparse};
 
 pub use self::blob::Blob;
 pub use self::executable::Exited;
+use self::storm::StormJob;
 use crate::host;
 use crate::manifest::ManifestFile;
 
@@ -30,6 +33,11 @@ pub struct Options {
     pub args: Vec<String>,
     /// In place of the job's own.
     pub priority: Option<i32>,
+    /// For a Flux file: its properties.
+    pub filter: Option<PathBuf>,
+    /// These two are for a streamparse project.
+    pub environment: Option<String>,
+    pub topology: Option<String>,
     /// The job will run among the caller's files, so a manifest's folder is not packed.
     pub in_place: bool,
 }
@@ -45,10 +53,11 @@ pub struct Package {
     pub folder: Option<PathBuf>,
 }
 
-/// Builds, checks and packs a manifest, a Cargo project or an executable.
+/// Builds, checks and packs a manifest, a job for Storm, a Cargo project or an executable.
 pub fn prepare(job: &Path, options: &Options) -> Result<Package> {
-    match Source::find(job)? {
-        Source::Manifest(path) => from_manifest(&path, options),
+    match Source::find(job, options)? {
+        Source::Manifest(path) => from_manifest(ManifestFile::open(&path, options)?, options),
+        Source::Storm(job) => from_manifest(job.open(options)?, options),
         Source::Rust(job) => {
             let (path, description) = job.describe(options)?;
             let master = Process {
@@ -62,8 +71,7 @@ pub fn prepare(job: &Path, options: &Options) -> Result<Package> {
     }
 }
 
-fn from_manifest(path: &Path, options: &Options) -> Result<Package> {
-    let file = ManifestFile::open(path, options)?;
+pub(crate) fn from_manifest(file: ManifestFile, options: &Options) -> Result<Package> {
     let manifest = file.read()?;
     let master = Process {
         executable: Executable::Program,
@@ -111,6 +119,7 @@ fn assemble(
 /// What JOB turned out to be.
 pub(crate) enum Source {
     Manifest(PathBuf),
+    Storm(StormJob),
     Rust(RustJob),
 }
 
@@ -121,17 +130,35 @@ pub(crate) enum RustJob {
 }
 
 impl Source {
-    pub(crate) fn find(job: &Path) -> Result<Self> {
-        const EXPECTED: &str =
-            "JOB is a YAML manifest, a Cargo project, or an executable linked with squall";
+    pub(crate) fn find(job: &Path, options: &Options) -> Result<Self> {
+        let source = Self::recognize(job)?;
+        ensure!(
+            options.filter.is_none() || matches!(source, Self::Storm(StormJob::Flux(_))),
+            "--filter is for Flux files, and {job:?} is not a readable one"
+        );
+        ensure!(
+            (options.environment.is_none() && options.topology.is_none())
+                || matches!(source, Self::Storm(StormJob::Streamparse(_))),
+            "--env and --topology are for streamparse projects, and {job:?} is not one"
+        );
+        Ok(source)
+    }
+
+    fn recognize(job: &Path) -> Result<Self> {
+        const EXPECTED: &str = "JOB is a YAML manifest, a Cargo project, an executable linked \
+                                with squall, a Flux file or a streamparse project";
         let unreadable = || format!("cannot read {job:?} ({EXPECTED})");
         let metadata = job.metadata().with_context(unreadable)?;
         if metadata.is_dir() {
             let inside = ["job.yaml", "job.yml", "Cargo.toml"].map(|name| job.join(name));
             let Some(file) = inside.iter().find(|file| file.is_file()) else {
-                bail!("{job:?} holds neither job.yaml nor Cargo.toml ({EXPECTED})");
+                ensure!(
+                    streamparse::recognizes(job),
+                    "{job:?} holds neither job.yaml nor Cargo.toml ({EXPECTED})"
+                );
+                return Ok(Self::Storm(StormJob::Streamparse(job.to_owned())));
             };
-            return Self::find(file);
+            return Self::recognize(file);
         }
         ensure!(metadata.is_file(), "{job:?} is not a file or a folder ({EXPECTED})");
         if job.ends_with("Cargo.toml") {
@@ -146,6 +173,9 @@ impl Source {
             "{job:?} is a script: to run it, name it as `command` in a manifest with `kind: batch`"
         );
         let Some(platform) = executable::platform_of(&start) else {
+            if flux::recognizes(job) {
+                return Ok(Self::Storm(StormJob::Flux(job.to_owned())));
+            }
             return Ok(Self::Manifest(job.to_owned()));
         };
         let here = executable::this_platform();

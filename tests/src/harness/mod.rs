@@ -1,5 +1,6 @@
 pub mod certificates;
 pub mod cluster;
+pub mod gateway;
 pub mod http;
 pub mod kafka;
 pub mod network;

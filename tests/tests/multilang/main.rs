@@ -1,11 +1,12 @@
 //! Components in other languages, on real workers.
 //!
-//! These need `python3` with pystorm and venv, `node` and `ruby` on the `PATH`.
+//! These need `python3` with pystorm, streamparse and venv, `node` and `ruby` on the `PATH`.
 
 mod examples;
 mod faults;
 mod languages;
 mod requirements;
+mod storm;
 
 use std::fs;
 use std::path::Path;

@@ -1,5 +1,6 @@
 //! `python.requirements`, from wheels made here.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::json;
@@ -9,21 +10,26 @@ use crate::{Job, numbers, up_to};
 
 const WHEEL: &str = "extra-1-py3-none-any.whl";
 
+/// Packs the files as the package `extra`, in the folder `job`.
+pub fn make_wheel(user: &Squall, files: &[(&str, &str)]) -> PathBuf {
+    let about = [
+        ("extra-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: extra\nVersion: 1\n"),
+        ("extra-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"),
+        ("extra-1.dist-info/RECORD", ""),
+    ];
+    let (mut zip, wheel) = (Command::new("python3"), user.write(&format!("job/{WHEEL}"), ""));
+    zip.args(["-m", "zipfile", "-c", &wheel, "."]).current_dir(user.path("wheel"));
+    for (name, text) in about.iter().chain(files) {
+        user.write(&format!("wheel/{name}"), text);
+    }
+    assert!(zip.status().unwrap().success());
+    wheel.into()
+}
+
 /// Requires a package `extra`, whose module holds `source`.
 fn require(user: &Squall, source: &str) {
-    user.write("wheel/extra.py", source);
-    user.write(
-        "wheel/extra-1.dist-info/METADATA",
-        "Metadata-Version: 2.1\nName: extra\nVersion: 1\n",
-    );
-    user.write("wheel/extra-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n");
-    user.write("wheel/extra-1.dist-info/RECORD", "");
+    make_wheel(user, &[("extra.py", source)]);
     user.write("job/requirements.txt", format!("\u{feff}--no-index\r\n./{WHEEL}\r\n"));
-    let mut zip = Command::new("python3");
-    zip.args(["-m", "zipfile", "-c"]).arg(user.path("job").join(WHEEL));
-    let zipped =
-        zip.args(["extra.py", "extra-1.dist-info"]).current_dir(user.path("wheel")).status();
-    assert!(zipped.unwrap().success());
 }
 
 fn batch(user: &Squall, name: &str, path: &str) -> String {

@@ -1,6 +1,7 @@
 //! Real processes under isolation, which needs root.
 
 mod disks;
+mod gateway;
 mod isolation;
 mod managers;
 mod tenants;
