@@ -4,6 +4,7 @@ use anyhow::{Context, bail, ensure};
 use squall_topology::{Bolt, DEFAULT_STREAM, Output, Result, Row, Streams, Value, ValueRef};
 
 use crate::columns::Columns;
+use crate::numbers::read_number;
 
 /// Passes on the tuples whose field meets every test.
 #[derive(Clone, Debug)]
@@ -12,8 +13,9 @@ pub struct Filter {
     tests: Vec<Test>,
 }
 
-/// Numbers compare by value, so `1` equals `1.0`. Null contains nothing and is within no bound;
-/// any other value of the wrong type for its test fails the tuple.
+/// Numbers compare by value, so `1` equals `1.0`, and so does text that spells it, as in a CSV file.
+/// Null contains nothing and is within no bound, and blank text is within none that is a number.
+/// Any other value of the wrong type for its bound fails the tuple.
 #[derive(Clone, Debug)]
 pub enum Test {
     OneOf(Vec<Value>),
@@ -69,6 +71,11 @@ impl Test {
             (Self::Contains(part), ValueRef::Text(text)) => text.contains(part),
             (Self::Contains(_), _) => bail!("expected text, found {}", value.kind()),
             (_, ValueRef::Float(float)) if float.is_nan() => false,
+            (Self::AtLeast(bound) | Self::AtMost(bound), ValueRef::Text(text))
+                if text.trim().is_empty() && !matches!(bound, Value::Text(_)) =>
+            {
+                false
+            }
             (Self::AtLeast(bound), _) => order(bound)?.is_ge(),
             (Self::AtMost(bound), _) => order(bound)?.is_le(),
         })
@@ -84,6 +91,7 @@ fn compare(value: ValueRef, other: &Value) -> Option<Ordering> {
     };
     match (value, other) {
         (ValueRef::Text(text), Value::Text(other)) => Some(text.cmp(other)),
+        (ValueRef::Text(text), _) => compare(read_number(text)?, other),
         (ValueRef::Int(int), Value::Int(other)) => Some(int.cmp(other)),
         (ValueRef::BigInt(digits), Value::BigInt(other)) => {
             let size = (digits.len(), digits).cmp(&(other.len(), other));
@@ -102,7 +110,13 @@ fn compare(value: ValueRef, other: &Value) -> Option<Ordering> {
 
 /// For values that have no order.
 fn same(value: ValueRef, other: &Value) -> bool {
-    !matches!(value, ValueRef::Text(_)) && value.to_value() == *other
+    match (value, other) {
+        (ValueRef::Text(text), Value::Bool(flag)) => {
+            text.trim().eq_ignore_ascii_case(if *flag { "true" } else { "false" })
+        }
+        (ValueRef::Text(_), _) => false,
+        _ => value.to_value() == *other,
+    }
 }
 
 #[cfg(test)]
@@ -113,12 +127,26 @@ mod tests {
     fn numbers_compare_by_value_and_other_types_do_not_mix() {
         let met = |test: Test, value| test.is_met_by(value).ok();
         assert_eq!(met(Test::OneOf(vec![1.into()]), ValueRef::Float(1.0)), Some(true));
-        assert_eq!(met(Test::OneOf(vec![1.into()]), ValueRef::Text("1")), Some(false));
         assert_eq!(met(Test::NoneOf(vec![Value::Null]), ValueRef::Null), Some(false));
         assert_eq!(met(Test::AtLeast(i64::MAX.into()), ValueRef::Int(i64::MAX - 1)), Some(false));
         let big = Value::BigInt("-18446744073709551616".into());
         assert_eq!(met(Test::AtLeast(big), ValueRef::BigInt("-18446744073709551617")), Some(false));
         assert_eq!(met(Test::AtMost(2.into()), ValueRef::Null), Some(false));
-        assert_eq!(met(Test::AtMost(2.into()), ValueRef::Text("1")), None);
+        assert_eq!(met(Test::AtMost(2.into()), ValueRef::Text("one")), None);
+    }
+
+    #[test]
+    fn text_meets_a_number_or_a_bool_that_it_spells() {
+        let met = |test: Test, text| test.is_met_by(ValueRef::Text(text)).unwrap();
+        for five in ["5", " 5", "5.0", "05"] {
+            assert!(
+                met(Test::OneOf(vec![5.into()]), five) && !met(Test::NoneOf(vec![5.into()]), five)
+            );
+        }
+        assert!(
+            !met(Test::OneOf(vec![5.into()]), "five") && !met(Test::OneOf(vec!["5".into()]), "05")
+        );
+        assert!(met(Test::AtLeast(9.into()), "10") && !met(Test::AtMost(9.into()), ""));
+        assert!(met(Test::OneOf(vec![true.into()]), "TRUE"));
     }
 }

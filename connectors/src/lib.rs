@@ -3,9 +3,11 @@
 mod answer;
 mod columns;
 mod count;
-mod file;
+pub mod file;
 mod filter;
 mod generate;
+#[cfg(feature = "http")]
+pub mod http;
 mod json;
 #[cfg(feature = "kafka")]
 pub mod kafka;
@@ -13,6 +15,7 @@ mod keyed;
 mod lanes;
 #[cfg(feature = "memcached")]
 pub mod memcached;
+mod numbers;
 #[cfg(any(feature = "kafka", feature = "rabbitmq"))]
 mod payload;
 #[cfg(feature = "postgres")]
@@ -21,6 +24,7 @@ mod print;
 mod project;
 #[cfg(feature = "rabbitmq")]
 pub mod rabbitmq;
+mod records;
 #[cfg(feature = "redis")]
 pub mod redis;
 pub mod remote;

@@ -1,7 +1,7 @@
 //! The keys that every kind of manifest has.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use squall_protocol::container::EnvValue;
@@ -35,6 +35,8 @@ pub struct Common {
     pub env: BTreeMap<String, EnvValue>,
     /// A pip requirements file in the job's folder.
     pub requirements: Option<String>,
+    /// The manifest's, where that is at hand: in a container it is not.
+    pub folder: Option<PathBuf>,
 }
 
 /// Comes first, since a newer format's keys would only look like mistakes.
@@ -64,6 +66,7 @@ pub fn read(root: &Section, name: Option<&Name>, folder: Option<&Path>) -> Optio
         placement: placement.unwrap_or_default(),
         env: env.into_iter().flatten().collect(),
         requirements,
+        folder: folder.map(Path::to_owned),
     })
 }
 

@@ -15,7 +15,7 @@ use squall_topology::{
 };
 
 use super::builtins::builtins;
-use super::common;
+use super::common::{self, Common};
 use super::reader::{Item, Section, all};
 use super::text::Text;
 use crate::host::python;
@@ -40,6 +40,9 @@ pub struct Placed<'a> {
     role: Role,
     item: Item<'a>,
     inputs: Vec<Item<'a>>,
+    /// The inputs with the direct grouping, and the components that they come from.
+    direct: Vec<(Item<'a>, &'a str)>,
+    is_builtin: bool,
     on_failure: Option<Item<'a>>,
     /// Its own problems are noted already.
     broken: bool,
@@ -61,14 +64,23 @@ pub struct Slot<'a> {
     name: &'a str,
     parallelism: u32,
     streams: Vec<(&'a str, Vec<&'a str>)>,
+    emits: Option<Vec<String>>,
     inputs: Vec<(Source, Grouping)>,
     tick: Option<Duration>,
     event_time: Option<EventTime>,
     pub on_failure: OnFailure,
     pub guarantee: Guarantee,
+    /// Where to check the files that it names.
+    pub folder: Option<PathBuf>,
 }
 
 impl Slot<'_> {
+    /// For a bolt that emits these whatever it reads, so that a wrong input hides no problem of its
+    /// readers.
+    pub fn emits(&mut self, fields: &[&str]) {
+        self.emits = Some(fields.iter().map(|&field| field.to_owned()).collect());
+    }
+
     pub fn spout<S: Spout>(&mut self, make: impl Fn() -> S + Send + Sync + 'static) {
         let mut spout = self.topology.spout(self.name, make);
         spout.parallelism(self.parallelism);
@@ -89,6 +101,9 @@ impl Slot<'_> {
         for (stream, fields) in &self.streams {
             bolt.stream_fields(stream, fields);
         }
+        if let Some(fields) = &self.emits {
+            bolt.stream_fields(DEFAULT_STREAM, fields);
+        }
         for (source, grouping) in self.inputs.drain(..) {
             bolt.input(source, grouping);
         }
@@ -101,23 +116,27 @@ impl Slot<'_> {
 pub fn add<'a>(
     item: Item<'a>,
     role: Role,
-    requirements: Option<&str>,
+    common: Option<&Common>,
     guarantee: Guarantee,
     topology: &mut Topology,
 ) -> Placed<'a> {
-    let (streams, inputs, tick, event_time, on_failure) = Default::default();
+    let requirements = common.and_then(|common| common.requirements.as_deref());
+    let (streams, emits, inputs, tick, event_time, on_failure) = Default::default();
     let mut slot = Slot {
         topology,
         name: item.key,
         parallelism: 1,
         streams,
+        emits,
         inputs,
         tick,
         event_time,
         on_failure,
         guarantee,
+        folder: common.and_then(|common| common.folder.clone()),
     };
-    let mut placed = Placed { role, item, inputs: Vec::new(), on_failure: None, broken: false };
+    let (inputs, direct, is_builtin, on_failure, broken) = Default::default();
+    let mut placed = Placed { role, item, inputs, direct, is_builtin, on_failure, broken };
     let own_keys: &[&str] = if role == Role::Spout { &["on_failure"] } else { &["inputs", "tick"] };
     let added = item.section(&[KEYS, own_keys].concat()).and_then(|section| {
         let parallelism = section.get("parallelism").and_then(|item| item.integer(1..=MAX_TASKS));
@@ -159,14 +178,19 @@ fn wire<'a>(section: &Section<'a>, slot: &mut Slot, placed: &mut Placed<'a>) -> 
     slot.tick = section.get("tick").and_then(common::duration);
     let inputs = section.require("inputs")?.list("[{from: lines}]")?;
     let wired = all(inputs, |item| {
-        slot.inputs.push(input(item)?);
+        let (source, grouping) = input(item)?;
+        if let Grouping::Direct = grouping {
+            placed.direct.push((item, source.0));
+        }
+        slot.inputs.push((source.into(), grouping));
         placed.inputs.push(item);
         Some(())
     });
     wired.map(drop)
 }
 
-fn input(item: Item) -> Option<(Source, Grouping)> {
+/// Its component and stream, and its grouping.
+fn input<'a>(item: Item<'a>) -> Option<((&'a str, &'a str), Grouping)> {
     let section = item.section(&["from", "stream", "grouping", "by"])?;
     let from = section.require("from").and_then(Item::word);
     let stream = section.get("stream").map_or(Some(DEFAULT_STREAM), Item::word);
@@ -196,7 +220,7 @@ fn input(item: Item) -> Option<(Source, Grouping)> {
             section.lacks(&["by"], "`by`, the fields to group by");
             None
         }
-        _ => Some(((from?, stream?).into(), grouping)),
+        _ => Some(((from?, stream?), grouping)),
     }
 }
 
@@ -219,6 +243,7 @@ fn builtin<'a>(
     let choices: Vec<_> =
         builtins().filter(|each| each.role == role).map(|each| (each.name, each)).collect();
     let builtin = name.choice(&choices)?;
+    placed.is_builtin = true;
     placed.on_failure = section.get("on_failure");
     let on_failure = placed.on_failure.map_or(Some(OnFailure::Retry), on_failure);
     let keys: Vec<_> = builtin.settings.iter().map(|setting| setting.0).collect();
@@ -237,6 +262,19 @@ fn on_failure(item: Item) -> Option<OnFailure> {
     } else {
         OnFailure::Stop { attempts }
     })
+}
+
+/// Every tuple on such an input would fail.
+pub fn check_direct_inputs(components: &BTreeMap<&str, Placed>) {
+    for (input, from) in components.values().flat_map(|placed| &placed.direct) {
+        if components.get(from).is_some_and(|source| source.is_builtin) {
+            let message = format!(
+                "`{from}` is built in, and does not choose a task for its tuples: use another \
+                 grouping than `direct`"
+            );
+            input.reader.report(input.key_at, message);
+        }
+    }
 }
 
 /// Dead letters that no bolt reads would be lost.

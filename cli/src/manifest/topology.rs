@@ -30,6 +30,7 @@ pub const KEYS: &[&str] = &[
 /// part of the manifest is wrong.
 pub fn read(root: &Section, common: Option<&Common>) -> Option<(Topology, Arc<Plan>)> {
     let (topology, components) = build(root, common);
+    component::check_direct_inputs(&components);
     match topology.clone().validate() {
         Ok(program) => {
             component::check_dead_letters(&components, &program.plan);
@@ -85,7 +86,6 @@ fn build<'a>(
     let guarantee = guarantee(root);
     topology.guarantee(guarantee);
 
-    let requirements = common.and_then(|common| common.requirements.as_deref());
     let mut components = BTreeMap::new();
     let spouts = root.require("spouts").and_then(|spouts| match spouts.entries()? {
         none if none.is_empty() => spouts.refuse("a topology needs a spout"),
@@ -96,10 +96,8 @@ fn build<'a>(
     if let Some(spouts) = spouts {
         for (items, role) in [(spouts, Role::Spout), (bolts.unwrap_or_default(), Role::Bolt)] {
             for item in items {
-                components.insert(
-                    item.key,
-                    component::add(item, role, requirements, guarantee, &mut topology),
-                );
+                components
+                    .insert(item.key, component::add(item, role, common, guarantee, &mut topology));
             }
         }
     }

@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
+
+use crate::records::Content;
 
 const SAMPLE_BYTES: u64 = 4 << 10;
 
@@ -18,4 +20,24 @@ pub fn take(file: &File, length: u64) -> io::Result<Fingerprint> {
     // What a short read leaves is zeros, which makes another hash.
     file.read_at(first, 0).and(file.read_at(last, length - sample))?;
     Ok((length, xxh3_64(&ends)))
+}
+
+/// A file that gives nothing more once it has been emptied and written afresh, since an offset
+/// would then lead into the middle of some other record.
+pub struct Pinned {
+    file: Arc<File>,
+    head: Fingerprint,
+}
+
+impl Pinned {
+    pub fn new(file: Arc<File>, length: u64) -> io::Result<Self> {
+        Ok(Self { head: take(&file, length.min(SAMPLE_BYTES))?, file })
+    }
+}
+
+impl Content for Pinned {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let read = self.file.read_at(buffer, offset)?;
+        Ok(if read > 0 && take(&self.file, self.head.0)? == self.head { read } else { 0 })
+    }
 }

@@ -3,6 +3,8 @@
 use std::{fmt, fs};
 
 use anyhow::{Context, ensure};
+#[cfg(feature = "rustls")]
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use squall_topology::Result;
 
 const PEM_MARK: &str = "-----BEGIN ";
@@ -84,6 +86,20 @@ impl Pem {
         );
         Ok(text.into_owned())
     }
+
+    #[cfg(feature = "rustls")]
+    pub(crate) fn certificates(&self, setting: &str) -> Result<Vec<CertificateDer<'static>>> {
+        let pem = self.read(setting)?;
+        let all = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+        let all = all.ok().filter(|all| !all.is_empty());
+        all.with_context(|| format!("`{setting}` holds no certificate that can be read"))
+    }
+
+    #[cfg(feature = "rustls")]
+    pub(crate) fn key(&self) -> Result<PrivateKeyDer<'static>> {
+        let key = PrivateKeyDer::from_pem_slice(self.read("tls.key")?.as_bytes()).ok();
+        key.context("`tls.key` holds no private key that can be read without a password")
+    }
 }
 
 impl Tls {
@@ -106,30 +122,19 @@ impl Tls {
 
     #[cfg(feature = "rustls")]
     pub fn client_config(&self) -> Result<rustls::ClientConfig> {
-        use rustls::pki_types::pem::PemObject;
-        use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-
-        let certificates = |pem: String, setting: &str| {
-            let all = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
-            let all = all.ok().filter(|all| !all.is_empty());
-            all.with_context(|| format!("`{setting}` holds no certificate that can be read"))
-        };
         let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(match self.ca_pem()? {
-            Some(pem) => certificates(pem, "tls.ca")?,
+        roots.add_parsable_certificates(match &self.ca {
+            Some(ca) => ca.certificates("tls.ca")?,
             None => rustls_native_certs::load_native_certs().certs,
         });
         ensure!(!roots.is_empty(), "there is no authority to trust: give one in `tls.ca`");
         let builder = rustls::ClientConfig::builder_with_provider(Self::provider().into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);
-        let Some((cert, key)) = self.identity_pem()? else {
+        let Some((cert, key)) = &self.identity else {
             return Ok(builder.with_no_client_auth());
         };
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok();
-        let key =
-            key.context("`tls.key` holds no private key that can be read without a password")?;
-        let config = builder.with_client_auth_cert(certificates(cert, "tls.cert")?, key);
+        let config = builder.with_client_auth_cert(cert.certificates("tls.cert")?, key.key()?);
         config.context("`tls.key` does not go with `tls.cert`")
     }
 }

@@ -4,6 +4,7 @@ mod access;
 mod agents;
 mod cli;
 mod commands;
+mod connectors;
 mod http;
 mod managers;
 mod manifests;

@@ -5,8 +5,10 @@ mod decoding;
 mod drpc;
 mod file;
 mod generate;
+mod http;
 mod memcached;
 mod postgres;
+mod records;
 mod redis;
 mod remote;
 mod steps;
@@ -27,6 +29,7 @@ pub fn builtins() -> impl Iterator<Item = &'static Builtin> {
     let families = [
         // In the order that `squall components` shows them.
         file::BUILTINS,
+        http::BUILTINS,
         generate::BUILTINS,
         redis::BUILTINS,
         postgres::BUILTINS,

@@ -82,12 +82,15 @@ fn split(with: &Section, slot: &mut Slot) -> Option<()> {
     if let Some(separator) = separator {
         bolt = bolt.separator(separator?.reveal());
     }
+    slot.emits(&["word"]);
     slot.bolt(move || bolt.clone());
     Some(())
 }
 
 fn count(with: &Section, slot: &mut Slot) -> Option<()> {
-    let bolt = Count::by(with.require("by")?.names()?);
+    let key = with.require("by")?.names()?;
+    slot.emits(&[&key[..], &["count"]].concat());
+    let bolt = Count::by(key);
     slot.bolt(move || bolt.clone());
     Some(())
 }
@@ -95,6 +98,7 @@ fn count(with: &Section, slot: &mut Slot) -> Option<()> {
 fn parse_json(with: &Section, slot: &mut Slot) -> Option<()> {
     let field = text_field(with);
     let members = with.require("fields")?.names()?;
+    slot.emits(&members);
     let bolt = ParseJson::new(field?, members);
     slot.bolt(move || bolt.clone());
     Some(())
@@ -133,7 +137,9 @@ fn filter(with: &Section, slot: &mut Slot) -> Option<()> {
 }
 
 fn project(with: &Section, slot: &mut Slot) -> Option<()> {
-    let bolt = Project::new(with.require("fields")?.names()?);
+    let fields = with.require("fields")?.names()?;
+    slot.emits(&fields);
+    let bolt = Project::new(fields);
     slot.bolt(move || bolt.clone());
     Some(())
 }

@@ -49,6 +49,7 @@ bolts:
 ";
     let expected = [
         ("2:18", "not a duration"),
+        ("4:35", "No such file"),
         ("5:15", "did you mean `file`?"),
         ("6:28", "did you mean `path`?"),
         ("11:5", "did you mean `parallelism`?"),
@@ -61,6 +62,32 @@ bolts:
     ];
     assert_problems(manifest, &expected);
     assert_problems(format!("\u{feff}{}", manifest.replace('\n', "\r\n")), &expected);
+}
+
+#[test]
+fn a_wrong_input_hides_no_problem_downstream() {
+    let manifest = "\
+name: wrong
+spouts:
+  lines: {use: generate}
+bolts:
+  split: {use: split, inputs: [{from: line}]}
+  child: {command: [a], fields: [word], inputs: [{from: lines, stream: bad}]}
+  out:
+    use: print
+    inputs:
+      - {from: split, grouping: fields, by: [wrod]}
+      - {from: child, grouping: fields, by: [wrod]}
+      - {from: lines, grouping: direct}
+";
+    let expected = [
+        ("5:32", "did you mean `lines`?"),
+        ("6:50", "no stream `bad`"),
+        ("10:9", "did you mean `word`?"),
+        ("11:9", "did you mean `word`?"),
+        ("12:9", "`lines` is built in"),
+    ];
+    assert_problems(manifest, &expected);
 }
 
 #[test]

@@ -1,0 +1,168 @@
+//! The fields of a row, borrowed from it. Wrong quoting is an error, since any reading is a guess.
+
+use std::ops::{Range, RangeInclusive};
+
+use squall_topology::value::Cell;
+use squall_topology::{Tuple, ValueRef};
+
+use crate::numbers::read_number;
+use crate::records::framing::closing_quote;
+
+/// The columns of one file.
+pub struct Layout {
+    pub(super) separator: u8,
+    pub(super) columns: Vec<Column>,
+    /// A row may leave out the nameless columns at the header's end.
+    pub(super) widths: RangeInclusive<usize>,
+}
+
+pub(super) struct Column {
+    pub name: String,
+    pub place: usize,
+    pub is_number: bool,
+}
+
+/// Where the fields of the row at hand are. One serves for any number of rows.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    spans: Vec<Span>,
+    unescaped: String,
+}
+
+#[derive(Debug)]
+enum Span {
+    InRow(Range<usize>),
+    Unescaped(Range<usize>),
+}
+
+pub struct Fields<'a> {
+    row: &'a str,
+    scratch: &'a Scratch,
+    columns: &'a [Column],
+}
+
+impl Layout {
+    /// `None` for a blank row.
+    pub fn fields<'a>(
+        &'a self,
+        row: &'a str,
+        scratch: &'a mut Scratch,
+    ) -> Result<Option<Fields<'a>>, String> {
+        if is_blank(row, self.separator) {
+            return Ok(None);
+        }
+        scratch.split(row, self.separator)?;
+        let width = scratch.spans.len();
+        if !self.widths.contains(&width) {
+            return Err(format!(
+                "has {width} field{} in place of {}: check `separator`, and quote the values that \
+                 hold one",
+                if width == 1 { "" } else { "s" },
+                self.widths.end()
+            ));
+        }
+        for Column { name, place, .. } in self.columns.iter().filter(|column| column.is_number) {
+            let text = scratch.field(row, *place);
+            if !text.trim().is_empty() && read_number(text).is_none() {
+                return Err(format!(
+                    "has `{text:.60}` in column `{name}`, which is not a number such as 1234.5: \
+                     write it so, or take the column out of `numbers`"
+                ));
+            }
+        }
+        Ok(Some(Fields { row, scratch, columns: &self.columns }))
+    }
+}
+
+/// Spreadsheets write an empty row as its separators.
+#[inline]
+pub(super) fn is_blank(row: &str, separator: u8) -> bool {
+    row.bytes().all(|byte| byte == separator || byte == b' ' || byte == b'\t')
+}
+
+/// The fields of a header, without the space around them.
+pub(super) fn names(row: &str, separator: u8) -> Result<Vec<String>, &'static str> {
+    let mut scratch = Scratch::default();
+    scratch.split(row, separator)?;
+    Ok((0..scratch.spans.len()).map(|place| scratch.field(row, place).trim().to_owned()).collect())
+}
+
+impl Scratch {
+    #[inline]
+    fn split(&mut self, row: &str, separator: u8) -> Result<(), &'static str> {
+        self.spans.clear();
+        self.unescaped.clear();
+        let (bytes, mut start) = (row.as_bytes(), 0);
+        while start <= bytes.len() {
+            let end = if bytes.get(start) == Some(&b'"') {
+                self.quoted(row, start, separator)?
+            } else {
+                let end = start + field_length(&bytes[start..], separator);
+                self.spans.push(Span::InRow(start..end));
+                end
+            };
+            start = end + 1;
+        }
+        Ok(())
+    }
+
+    /// Returns where the field ends.
+    fn quoted(&mut self, row: &str, open: usize, separator: u8) -> Result<usize, &'static str> {
+        let (close, doubled) = closing_quote(row.as_bytes(), open)
+            .ok_or("has a quote that is not closed: write a quote inside quotes as \"\"")?;
+        if row.as_bytes().get(close + 1).is_some_and(|&next| next != separator) {
+            return Err("has text after a closing quote: check `separator`, and write a quote \
+                        inside quotes as \"\"");
+        }
+        if doubled {
+            let start = self.unescaped.len();
+            // The double of each quote is a piece of its own.
+            self.unescaped.extend(row[open + 1..close].split_inclusive('"').step_by(2));
+            self.spans.push(Span::Unescaped(start..self.unescaped.len()));
+        } else {
+            self.spans.push(Span::InRow(open + 1..close));
+        }
+        Ok(close + 1)
+    }
+
+    #[inline]
+    fn field<'a>(&'a self, row: &'a str, place: usize) -> &'a str {
+        match &self.spans[place] {
+            Span::InRow(span) => &row[span.clone()],
+            Span::Unescaped(span) => &self.unescaped[span.clone()],
+        }
+    }
+}
+
+/// Looks at eight bytes at a time. Most fields are too short for `memchr` to repay its call.
+#[inline(always)]
+fn field_length(bytes: &[u8], separator: u8) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (words, tail) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(separator));
+        // The lowest bit that is set lies in the first byte that is zero.
+        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+        if zeros != 0 {
+            return index * 8 + zeros.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + tail.iter().position(|&byte| byte == separator).unwrap_or(tail.len())
+}
+
+impl Tuple for Fields<'_> {
+    #[inline]
+    fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    #[inline]
+    fn cell(&self, index: usize) -> Cell<'_> {
+        let column = &self.columns[index];
+        let text = self.scratch.field(self.row, column.place);
+        Cell::Plain(match column.is_number {
+            true => read_number(text).unwrap_or(ValueRef::Null),
+            false => ValueRef::Text(text),
+        })
+    }
+}
