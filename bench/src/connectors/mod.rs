@@ -1,5 +1,7 @@
 //! Each connector on a real server, beside its client crate alone.
 
+mod file;
+mod http;
 mod memcached;
 mod postgres;
 mod redis;
@@ -18,7 +20,8 @@ pub const WORKLOADS: &[crate::Workload] = &[("connectors", connectors)];
 
 type Measure = fn(&Bench) -> Result<Vec<Row>>;
 
-const CONNECTORS: &[Measure] = &[redis::measure, postgres::measure, memcached::measure];
+const CONNECTORS: &[Measure] =
+    &[file::measure, http::measure, redis::measure, postgres::measure, memcached::measure];
 const TARGET: f64 = 0.8;
 const LINE: &str = "the quick brown fox jumps over the lazy dog";
 /// The sizes of the connectors' own batches: of tuples, and of persistent aggregates.

@@ -4,6 +4,7 @@ mod ends;
 mod fluent;
 mod keys;
 mod latency;
+mod records;
 mod stall;
 mod styles;
 mod windows;
@@ -24,6 +25,11 @@ fn main() -> Result<ExitCode> {
         ["windows", shape, tuples] => windows::job(shape, tuples.parse()?),
         ["keys"] => keys::job(),
         ["stall", path] => stall::job(path),
+        ["read-csv", path] => records::read_csv(path),
+        ["write-csv", folder, rows, time, user, page, note] => {
+            records::write_csv(folder, rows.parse()?, [time, user, page, note])
+        }
+        ["ingest", address, token] => records::ingest(address.parse()?, token),
         [chaos::JOB, ref args @ ..] => chaos::topology(args)?,
         _ => squall::bail!("no such job: {args:?}"),
     };
