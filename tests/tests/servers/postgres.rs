@@ -64,7 +64,7 @@ fn from_rust_a_transaction_that_is_applied_again_is_skipped() {
         let (server, mut job) = (Postgres::new(postgres.url()), Topology::new("exact"));
         let seen = PostgresSink::new(server.clone(), "seen").columns([("n", "n")]);
         let counts = PostgresSink::new(server, "counts").upsert(["line"], OnConflict::Update);
-        job.guarantee(Guarantee::ExactlyOnce);
+        job.guarantee(Guarantee::ExactlyOnce).checkpoint_interval(Duration::from_secs(60));
         job.spout("numbers", || Generate::per_second(10.0).count(90).lines(["a", "b", "b"]));
         job.bolt("seen", move || seen.clone().exactly_once()).parallelism(tasks).shuffle("numbers");
         job.bolt("count", || Count::by(["line"])).shuffle("numbers");
@@ -74,7 +74,9 @@ fn from_rust_a_transaction_that_is_applied_again_is_skipped() {
     let mut run = TestRun::new(job(2)).unwrap();
     for tasks in [3, 1, 2] {
         run.advance(Duration::from_secs(1)).unwrap();
-        run.checkpoint().unwrap();
+        let before = postgres.ask("SELECT count(*) FROM seen");
+        run.checkpoint().and_then(|()| run.settle()).unwrap();
+        assert_ne!(postgres.ask("SELECT count(*) FROM seen"), before);
         run.crash();
         run.advance(Duration::from_secs(1)).unwrap();
         run.update(job(tasks)).unwrap();

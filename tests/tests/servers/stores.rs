@@ -142,9 +142,10 @@ pub fn assert_replays_and_losses_leave_sums_exact<S: KeyValueStore + Clone + Sen
     mut forget: impl FnMut(),
 ) {
     const COUNT: u64 = 100;
+    let second = std::time::Duration::from_secs(1);
     let job = |tasks| {
         let flow = Flow::new(Topology::new("sums"));
-        flow.topology().guarantee(Guarantee::ExactlyOnce);
+        flow.topology().guarantee(Guarantee::ExactlyOnce).checkpoint_interval(60 * second);
         let sum = fold::<Numbered, u64>(|sum, it| *sum += it.n, |sum, other| *sum += other);
         flow.spout::<Numbered, _>("numbers", || {
             Generate::per_second(10.0).count(COUNT).lines(["even", "odd"])
@@ -156,10 +157,11 @@ pub fn assert_replays_and_losses_leave_sums_exact<S: KeyValueStore + Clone + Sen
     };
     let sum = |key| get(key).map(|it| serde_json::from_str::<Value>(&it).unwrap()["value"].clone());
     let mut run = TestRun::new(job(2)).unwrap();
-    let second = std::time::Duration::from_secs(1);
     for tasks in [3, 1, 2] {
         run.advance(second).unwrap();
-        run.checkpoint().unwrap();
+        let before = sum("sum:odd");
+        run.checkpoint().and_then(|()| run.settle()).unwrap();
+        assert_ne!(sum("sum:odd"), before);
         run.crash();
         run.advance(second).unwrap();
         run.update(job(tasks)).unwrap();
@@ -167,7 +169,7 @@ pub fn assert_replays_and_losses_leave_sums_exact<S: KeyValueStore + Clone + Sen
 
     // With no new tuples, only the copies can bring a sum back.
     run.set_active(false);
-    run.checkpoint().unwrap();
+    run.checkpoint().and_then(|()| run.settle()).unwrap();
     let before = sum("sum:odd").unwrap();
     forget();
     assert_eq!(sum("sum:odd"), None);
