@@ -76,6 +76,16 @@ pub fn busy_seconds() -> Result<f64> {
     Ok((user + nice + system + irq + softirq) / TICKS_PER_SECOND)
 }
 
+/// The CPU time that this process's living children have spent so far.
+pub fn children_cpu_seconds() -> f64 {
+    let ticks = |pid: u32| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let user_and_system = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+        user_and_system.map(|ticks| ticks.parse::<f64>().ok()).sum::<Option<f64>>()
+    };
+    children_of(std::process::id()).into_iter().filter_map(ticks).sum::<f64>() / TICKS_PER_SECOND
+}
+
 pub fn children_of(pid: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists =

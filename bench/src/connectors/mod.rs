@@ -1,9 +1,12 @@
 //! Each connector on a real server, beside its client crate alone.
 
+mod ad_analytics;
 mod file;
 mod http;
+mod kafka;
 mod memcached;
 mod postgres;
+mod rabbitmq;
 mod redis;
 
 use std::fs;
@@ -16,12 +19,20 @@ use anyhow::{Result, ensure};
 use crate::Bench;
 use crate::report::{Row, Sample, Unit};
 
-pub const WORKLOADS: &[crate::Workload] = &[("connectors", connectors)];
+pub const WORKLOADS: &[crate::Workload] =
+    &[("connectors", connectors), ("ad-analytics", ad_analytics::measure)];
 
 type Measure = fn(&Bench) -> Result<Vec<Row>>;
 
-const CONNECTORS: &[Measure] =
-    &[file::measure, http::measure, redis::measure, postgres::measure, memcached::measure];
+const CONNECTORS: &[Measure] = &[
+    file::measure,
+    http::measure,
+    kafka::measure,
+    rabbitmq::measure,
+    redis::measure,
+    postgres::measure,
+    memcached::measure,
+];
 const TARGET: f64 = 0.8;
 const LINE: &str = "the quick brown fox jumps over the lazy dog";
 /// The sizes of the connectors' own batches: of tuples, and of persistent aggregates.
@@ -76,6 +87,21 @@ bolts:
   connector: {{use: {name}, with: {{{with}}}, inputs: [{{from: numbers}}]}}"
     );
     Ok(run_manifest(bench, &manifest)?.1)
+}
+
+/// Runs one spout to the end of its input, into a bolt that only looks at each `value`.
+fn run_spout(bench: &Bench, (name, with): (&str, &str)) -> Result<f64> {
+    let manifest = format!(
+        "name: bench
+spouts:
+  connector: {{use: {name}, with: {{{with}, follow: false}}}}
+bolts:
+  wrong: {{use: filter, with: {{field: value, not_equals: {LINE}}}, inputs: [{{from: connector}}]}}
+  out: {{use: print, inputs: [{{from: wrong}}]}}"
+    );
+    let (wrong, seconds) = run_manifest(bench, &manifest)?;
+    ensure!(wrong.is_empty(), "records are wrong: {wrong:.200}");
+    Ok(seconds)
 }
 
 /// The numbers below `count`, as many at a time as a connector would take.

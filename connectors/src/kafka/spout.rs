@@ -74,12 +74,12 @@ impl KafkaSpout {
         self
     }
 
-    /// Whether it ends where its partitions ended when its task began.
-    pub fn stop_at_end(self, stops_at_end: bool) -> Self {
-        Self { stops_at_end, ..self }
+    /// With `false`, it ends where its partitions ended when its task began.
+    pub fn follow(self, follows: bool) -> Self {
+        Self { stops_at_end: !follows, ..self }
     }
 
-    /// Whether it goes on at the oldest record when Kafka has deleted unread ones. Otherwise that
+    /// Whether it goes on when unread records have been deleted, or are damaged. Otherwise that
     /// fails the job.
     pub fn skip_gaps(self, skips_gaps: bool) -> Self {
         Self { skips_gaps, ..self }
@@ -139,16 +139,20 @@ impl KafkaSpout {
     #[cold]
     fn heed(&self, error: KafkaError, cause: Option<String>, out: &mut SpoutOutput) -> Result<()> {
         use RDKafkaErrorCode::{AllBrokersDown, AutoOffsetReset, BrokerTransportFailure, Resolve};
+        use RDKafkaErrorCode::{BadCompression, BadMessage, NotImplemented};
         let label = self.subscription.kafka.label();
         let cause = cause.unwrap_or_else(|| error.to_string());
         match error.rdkafka_error_code() {
             // The client reconnects, and the steward shows the cause.
             Some(AllBrokersDown | BrokerTransportFailure | Resolve) => {}
-            Some(AutoOffsetReset) => {
+            // After each of these, the client would pass over records.
+            Some(AutoOffsetReset | BadCompression | BadMessage | NotImplemented)
+                if !self.skips_gaps =>
+            {
                 let positions =
                     self.partitions.iter().map(|it| format!("{} of {}", it.next, it.key));
                 return Err(fatal(format_args!(
-                    "{label} no longer has the records that come next (at offset {}): {cause}. \
+                    "{label} cannot give the records that come next (at offset {}): {cause}. \
                      Set `skip_gaps` to go on without them",
                     Vec::from_iter(positions).join(" or ")
                 )));

@@ -160,6 +160,9 @@ impl Session {
         if self.last >= Some(number) || records.lengths.is_empty() {
             return Ok(());
         }
+        // A connection that closed while it was idle is no outage.
+        self.producer.poll(POLL);
+        self.producer.client().context().forget();
         self.producer.begin_transaction()?;
         for spans in records.spans() {
             let mut record = sink.record(0, spans, &records.buffer);

@@ -70,9 +70,9 @@ impl RabbitMqSpout {
         Self { requeues, ..self }
     }
 
-    /// Whether it ends once the queue is empty.
-    pub fn stop_at_end(mut self, stops_at_end: bool) -> Self {
-        self.subscription.stops_at_end = stops_at_end;
+    /// With `false`, it ends once the queue is empty.
+    pub fn follow(mut self, follows: bool) -> Self {
+        self.subscription.stops_at_end = !follows;
         self
     }
 

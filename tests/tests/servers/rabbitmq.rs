@@ -129,7 +129,7 @@ x-login: &login
 spouts:
   in:
     use: rabbitmq
-    with: {{<<: *login, queue: orders, fields: [id], metadata: [routing_key], stop_at_end: true}}
+    with: {{<<: *login, queue: orders, fields: [id], metadata: [routing_key], follow: false}}
     on_failure: {{attempts: 3, then: dead-letter}}
 bolts:
   out: {{use: rabbitmq, with: {{<<: *login, queue: parsed}}, inputs: [{{from: in}}]}}

@@ -32,7 +32,7 @@ pub const BUILTINS: &[Builtin] = &[
             FORMAT,
             FIELDS,
             ("metadata", "Any of key, topic, partition, offset and timestamp"),
-            ("stop_at_end", "End where the partitions ended at its start. Default: false"),
+            ("follow", "false ends it where the partitions ended at its start. Default: true"),
             ("skip_gaps", "Go on if Kafka has deleted unread records. Default: fail the job"),
             USER,
             PASSWORD,
@@ -75,7 +75,7 @@ pub const BUILTINS: &[Builtin] = &[
             ("metadata", "Any of routing_key, exchange, redelivered, message_id and timestamp"),
             ("prefetch", "The most messages that each task has unacked. Default: 4096"),
             ("requeue", "Send a failed message back to its queue. Default: retry it here"),
-            ("stop_at_end", "End once the queue is empty. Default: false"),
+            ("follow", "false ends it once the queue is empty. Default: true"),
             USER,
             PASSWORD,
             TLS,
@@ -109,8 +109,8 @@ fn optional_word<'a>(with: &Section<'a>, key: &str) -> Option<Option<&'a str>> {
     with.get(key).map_or(Some(None), |item| item.word().map(Some))
 }
 
-fn flag(with: &Section, key: &str) -> Option<bool> {
-    with.get(key).map_or(Some(false), Item::flag)
+fn flag(with: &Section, key: &str, usual: bool) -> Option<bool> {
+    with.get(key).map_or(Some(usual), Item::flag)
 }
 
 fn cluster(with: &Section) -> Option<Kafka> {
@@ -149,13 +149,13 @@ fn kafka_spout(with: &Section, slot: &mut Slot) -> Option<()> {
     let topics = with.require("topic").and_then(Item::names);
     let group = with.require("group").and_then(Item::word);
     let start = with.get("start").map_or(Some(Start::Earliest), start);
-    let (stops, skips) = (flag(with, "stop_at_end"), flag(with, "skip_gaps"));
+    let (follows, skips) = (flag(with, "follow", true), flag(with, "skip_gaps", false));
     let (topics, group) =
         (Vec::from_iter(topics?.into_iter().map(str::to_owned)), group?.to_owned());
-    let (kafka, decoding, start, stops, skips) = (kafka?, decoding?, start?, stops?, skips?);
+    let (kafka, decoding, start, follows, skips) = (kafka?, decoding?, start?, follows?, skips?);
     slot.spout(move || {
         let spout = KafkaSpout::new(kafka.clone(), &topics, &group).decoding(decoding.clone());
-        spout.start(start).stop_at_end(stops).skip_gaps(skips)
+        spout.start(start).follow(follows).skip_gaps(skips)
     });
     Some(())
 }
@@ -189,12 +189,12 @@ fn rabbitmq_spout(with: &Section, slot: &mut Slot) -> Option<()> {
     let queue = with.require("queue").and_then(Item::word).map(str::to_owned);
     let usual = Some(RabbitMqSpout::DEFAULT_PREFETCH);
     let prefetch = with.get("prefetch").map_or(usual, |item| item.integer(1..=u16::MAX));
-    let (requeues, stops) = (flag(with, "requeue"), flag(with, "stop_at_end"));
+    let (requeues, follows) = (flag(with, "requeue", false), flag(with, "follow", true));
     let (rabbit, decoding, queue, prefetch) = (rabbit?, decoding?, queue?, prefetch?);
-    let (requeues, stops) = (requeues?, stops?);
+    let (requeues, follows) = (requeues?, follows?);
     slot.spout(move || {
         let spout = RabbitMqSpout::new(rabbit.clone(), &queue).decoding(decoding.clone());
-        spout.prefetch(prefetch).requeue(requeues).stop_at_end(stops)
+        spout.prefetch(prefetch).requeue(requeues).follow(follows)
     });
     Some(())
 }

@@ -1,4 +1,5 @@
 mod crashes;
+mod example;
 mod reading;
 mod time;
 mod writing;

@@ -22,7 +22,7 @@ fn gated(spout: impl Fn() -> KafkaSpout + Send + Sync + 'static, gate: &Gate) ->
 
 fn read_to_end(spout: impl Fn() -> KafkaSpout + Send + Sync + 'static) -> Result<Vec<i32>> {
     let gate = Gate::default();
-    TestRun::new(gated(move || spout().stop_at_end(true), &gate))?.finish()?;
+    TestRun::new(gated(move || spout().follow(false), &gate))?.finish()?;
     Ok(sorted(gate.passed()))
 }
 
@@ -197,7 +197,7 @@ guarantee: exactly-once
 spouts:
   in:
     use: kafka
-    with: {brokers: '${KAFKA}', topic: mixed, group: mixed, fields: [text], metadata: [offset], stop_at_end: true}
+    with: {brokers: '${KAFKA}', topic: mixed, group: mixed, fields: [text], metadata: [offset], follow: false}
     on_failure: {attempts: 2, then: dead-letter}
 bolts:
   words: {use: split, with: {field: text}, inputs: [{from: in}]}
@@ -224,4 +224,33 @@ bolts:
         written,
         [r#"["a",null]"#, r#"["b",null]"#, r#"[null,"{"]"#, r#"[null,"{\"text\":7}"]"#]
     );
+}
+
+#[test]
+fn check_names_each_wrong_setting() {
+    let user = squall!();
+    let manifest = "
+name: wrong
+spouts:
+  a: {use: kafka, with: {brokers: 'k:1', topic: t, start: yesterday, format: bytes, fields: [x]}}
+  b: {use: kafka, with: {brokers: 'k:1', topic: t, group: g, metadata: [headers]}}
+  c: {use: rabbitmq, with: {url: 'rabbit:5672', queue: q}}
+  d: {use: generate}
+bolts:
+  e: {use: kafka, with: {brokers: 'k:1', topic: t, key: missing}, inputs: [{from: d}]}
+  f: {use: kafka, with: {brokers: 'k:1', topic: t, properties: {acks: 0}}, inputs: [{from: d}]}
+  g: {use: rabbitmq, with: {url: 'amqp://rabbit'}, inputs: [{from: d}]}";
+    let problems = user.fails(&["check", &user.write("job/job.yaml", manifest)]);
+    for wanted in [
+        "needs `group`",
+        "earliest, latest, or a time",
+        "this is for `format: json`",
+        "no metadata `headers`",
+        "a URL such as amqp://",
+        "no field `missing`",
+        "sets the property `acks` itself",
+        "needs `queue` or `exchange`",
+    ] {
+        assert!(problems.contains(wanted), "{wanted}: {problems}");
+    }
 }

@@ -54,7 +54,7 @@ fn no_record_is_late_when_one_task_reads_the_backlogs_of_several_partitions() ->
         }
     });
     let spout = spout(&kafka, "backlog");
-    let mut run = counter(move || spout().stop_at_end(true), 1)?;
+    let mut run = counter(move || spout().follow(false), 1)?;
     run.finish()?;
     assert_eq!(run.emitted("count"), Vec::from_iter((1..7).map(|second| window(second, 1000))));
     Ok(())

@@ -37,7 +37,7 @@ name: reader
 spouts:
   in:
     use: kafka
-    with: {{brokers: '{address}', topic: {codecs:?}, group: codecs, stop_at_end: true, fields: [n, line], metadata: [key, topic]}}
+    with: {{brokers: '{address}', topic: {codecs:?}, group: codecs, follow: false, fields: [n, line], metadata: [key, topic]}}
 bolts:
   out: {{use: print, inputs: [{{from: in}}]}}"
     );
@@ -79,7 +79,7 @@ fn logins_and_certificates_come_from_secrets_and_wrong_ones_fail_the_job_with_th
         "
 name: private
 spouts:
-  in: {{use: kafka, with: {{{}, topic: private, group: private, stop_at_end: true}}}}
+  in: {{use: kafka, with: {{{}, topic: private, group: private, follow: false}}}}
 bolts:
   a: {{use: kafka, with: {{{}, topic: private-copy, value: value}}, inputs: [{{from: in}}]}}
   b: {{use: kafka, with: {{{}, topic: private-copy, value: value}}, inputs: [{{from: in}}]}}
@@ -150,7 +150,7 @@ fn a_transaction_is_written_once_however_often_it_is_applied_and_by_whichever_ta
 
     // The transactions' markers hold up neither a reader's end nor its commits.
     let (mut reader, spout) = (Topology::new("reader"), spout(&kafka, "once"));
-    reader.spout("in", move || spout().stop_at_end(true));
+    reader.spout("in", move || spout().follow(false));
     let mut run = TestRun::new(reader)?;
     run.finish()?;
     assert_eq!(run.emitted("in").len(), 100);
