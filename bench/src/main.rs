@@ -5,15 +5,18 @@ mod connectors;
 mod control;
 mod data;
 mod multilang;
+mod peers;
 mod process;
 mod report;
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use peers::{Peer, chart};
 use report::{Row, Sample};
 
 type Workload = (&'static str, fn(&Bench) -> Result<Vec<Row>>);
@@ -40,18 +43,48 @@ pub struct Bench {
     /// Also install and run the peers that Cargo does not build
     #[arg(long)]
     peers: bool,
+    /// Run only these peers
+    #[arg(long, value_delimiter = ',', value_name = "PEER,…", conflicts_with = "peers")]
+    against: Vec<Peer>,
     /// Print the rows as JSON
     #[arg(long)]
     json: bool,
+    /// Also draw the ratios against the peers, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Measure nothing, and draw the rows that --json printed to these files
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "chart")]
+    rows: Vec<PathBuf>,
+    /// Check the set-up: one run, on a hundredth of each input. Its figures mean nothing
+    #[arg(long)]
+    quick: bool,
     /// How often to run each contestant
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(default_value_if("quick", "true", "1"))]
     runs: u32,
-    /// Divide the connectors' inputs by this, to try them out
+    /// Divide each input by this
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(default_value_if("quick", "true", "100"))]
     shrink: u64,
 }
 
 impl Bench {
+    /// Cargo builds timely, so it needs no asking for.
+    fn wants(&self, peer: Peer) -> bool {
+        let by_default = peer == Peer::Timely && self.against.is_empty();
+        self.peers || by_default || self.against.contains(&peer)
+    }
+
+    /// The size to give an input.
+    fn shrunk(&self, size: u64) -> u64 {
+        size.div_ceil(self.shrink)
+    }
+
+    /// As [`Self::shrunk`], but for the first 100,000, which `latency` does not count.
+    fn paced_tuples(&self, tuples: u64) -> u64 {
+        100_000 + self.shrunk(tuples - 100_000)
+    }
+
     /// An executable that was built beside this one.
     fn binary(&self, name: &str) -> Result<PathBuf> {
         Ok(std::env::current_exe()?.with_file_name(name))
@@ -60,7 +93,7 @@ impl Bench {
     /// A directory for inputs and peers that is kept from one run to the next.
     fn cache(&self) -> Result<PathBuf> {
         let cache = self.binary("bench-cache")?;
-        std::fs::create_dir_all(&cache)?;
+        fs::create_dir_all(&cache)?;
         Ok(cache)
     }
 
@@ -90,16 +123,43 @@ impl Bench {
 
 fn main() -> Result<()> {
     let bench = Bench::parse();
+    let (mut ratios, mut failed) = (Vec::new(), Vec::new());
+    for file in &bench.rows {
+        let read = || anyhow::Ok(serde_json::from_slice::<Vec<chart::Ratio>>(&fs::read(file)?)?);
+        ratios.extend(read().with_context(|| format!("cannot read rows from {file:?}"))?);
+    }
+    if bench.rows.is_empty() {
+        peers::install(&bench)?;
+        let rows = measure(&bench, &mut failed);
+        let json = serde_json::to_string_pretty(&rows)?;
+        match bench.json {
+            true => println!("{json}"),
+            false => println!("{}", report::table(&rows)),
+        }
+        ratios = serde_json::from_str(&json)?;
+    }
+    ensure!(failed.is_empty(), "these workloads failed: {}", failed.join(", "));
+    if let Some(file) = &bench.chart {
+        fs::write(file, chart::draw(&ratios)?).with_context(|| format!("cannot write {file:?}"))?;
+    }
+    Ok(())
+}
+
+/// One workload's failure does not lose the others' rows.
+fn measure(bench: &Bench, failed: &mut Vec<&str>) -> Vec<Row> {
     let wanted =
         |name: &str| bench.workloads.is_empty() || bench.workloads.iter().any(|it| it == name);
     let mut rows = Vec::new();
     for (name, measure) in workloads().filter(|(name, _)| wanted(name)) {
         eprintln!("measuring {name}");
-        rows.extend(measure(&bench).context(*name)?);
+        // The harness of the tests panics when it gives up waiting.
+        match std::panic::catch_unwind(|| measure(bench)).unwrap_or(Err(anyhow!("it panicked"))) {
+            Ok(measured) => rows.extend(measured),
+            Err(error) => {
+                eprintln!("{name} failed: {error:#}");
+                failed.push(name);
+            }
+        }
     }
-    match bench.json {
-        true => println!("{}", serde_json::to_string_pretty(&rows)?),
-        false => println!("{}", report::table(&rows)),
-    }
-    Ok(())
+    rows
 }

@@ -31,7 +31,7 @@ impl Measured {
 }
 
 /// Runs the commands side by side. CPU is the whole machine's, so nothing else may run. Memory is
-/// the sum of the peaks of the descendants that run a program other than `not_counted`.
+/// the sum of the peaks of those of them, and of their descendants, that do not run `not_counted`.
 pub fn measure(
     commands: impl IntoIterator<Item = Command>,
     not_counted: &Path,
@@ -43,12 +43,13 @@ pub fn measure(
         command.stdin(Stdio::null()).stdout(stdout.try_clone()?);
         children.push((command.spawn().with_context(|| format!("{command:?}"))?, stdout, command));
     }
+    let roots = Vec::from_iter(children.iter().map(|(child, ..)| child.id()));
     let (stop, stopped) = mpsc::channel::<()>();
     let (statuses, seconds, peak_memory_bytes) = std::thread::scope(|scope| {
         let watcher = scope.spawn(move || {
             let mut peaks = BTreeMap::new();
             while stopped.recv_timeout(MEMORY_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                note_peaks(std::process::id(), not_counted, &mut peaks);
+                note_peaks(&roots, not_counted, &mut peaks);
             }
             peaks.values().sum::<f64>()
         });
@@ -100,11 +101,11 @@ pub fn memory_bytes(pid: u32, file: &str, key: &str) -> Option<f64> {
     Some(line.trim().strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0)
 }
 
-fn note_peaks(parent: u32, not_counted: &Path, peaks: &mut BTreeMap<u32, f64>) {
-    for pid in children_of(parent) {
+fn note_peaks(pids: &[u32], not_counted: &Path, peaks: &mut BTreeMap<u32, f64>) {
+    for &pid in pids {
         if fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| program != not_counted) {
             peaks.extend(memory_bytes(pid, "status", "VmHWM").map(|peak| (pid, peak)));
         }
-        note_peaks(pid, not_counted, peaks);
+        note_peaks(&children_of(pid), not_counted, peaks);
     }
 }

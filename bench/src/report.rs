@@ -89,6 +89,10 @@ impl Row {
         Self { peer: peer.to_owned(), theirs, ratio, target: target.into(), their_runs, ..self }
     }
 
+    pub fn misses_target(&self) -> bool {
+        self.ratio.zip(self.target).is_some_and(|(ratio, target)| ratio < target)
+    }
+
     /// Compares the figure with a limit that it must reach or stay under.
     pub fn bounded(self, bound: f64) -> Self {
         Self { their_runs: None, ..self.beside("bound", &[bound.into()], 1.0) }
@@ -106,7 +110,7 @@ pub fn table(rows: &[Row]) -> Table {
     table.load_style(comfy_table::presets::ASCII_MARKDOWN);
     table.set_header(["Workload", "Unit", "Squall", "Peer", "Peer's figure", "Ratio", "Target"]);
     for row in rows {
-        let missed = row.ratio.zip(row.target).is_some_and(|(ratio, target)| ratio < target);
+        let missed = row.misses_target();
         let target =
             row.target.map(|target| format!("{target}{}", if missed { " MISSED" } else { "" }));
         table.add_row([
@@ -135,7 +139,7 @@ fn figure(median: f64, runs: Option<&Runs>) -> String {
 }
 
 /// To about three digits.
-fn number(value: f64) -> String {
+pub fn number(value: f64) -> String {
     let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 3.0) as usize;
     format!("{value:.decimals$}")
 }

@@ -9,6 +9,7 @@ use squall_tests::{Signal, containers, is_alive, signal, wait_until};
 
 use crate::Bench;
 use crate::control::prepare_host;
+use crate::peers::{Rivals, storm};
 use crate::report::{Row, Sample, Unit};
 
 pub const WORKLOADS: &[crate::Workload] = &[("recovery", recovery), ("changes", changes)];
@@ -32,7 +33,12 @@ fn recovery(bench: &Bench) -> Result<Vec<Row>> {
             longest_pause(rig, |rig| rig.daemon(node).restart())
         }),
     ];
-    measure(bench, "recovery", acts, Rig::finish)
+    let mut rivals = Rivals::default();
+    storm::recovery(bench, &mut rivals)?;
+    let mut rows = measure(bench, "recovery", acts, Rig::finish, &mut rivals)?;
+    let worker_killed = rivals.beside(&rows[1], 0, &[(storm::STORM, Some(20.0))]);
+    rows.extend(worker_killed);
+    Ok(rows)
 }
 
 fn changes(bench: &Bench) -> Result<Vec<Row>> {
@@ -63,7 +69,7 @@ fn changes(bench: &Bench) -> Result<Vec<Row>> {
             started.elapsed()
         }),
     ];
-    measure(bench, "changes", acts, Rig::check_ended)
+    measure(bench, "changes", acts, Rig::check_ended, &mut Rivals::default())
 }
 
 /// Each run does all the acts, on a cluster of its own, and then has `check` look for losses.
@@ -72,6 +78,7 @@ fn measure(
     workload: &str,
     acts: &[Act],
     check: fn(&mut Rig) -> usize,
+    rivals: &mut Rivals,
 ) -> Result<Vec<Row>> {
     prepare_host()?;
     let mut samples = vec![Vec::new(); acts.len()];
@@ -88,6 +95,8 @@ fn measure(
             samples.push(Sample::from(act(&mut rig).as_secs_f64() * 1e3));
         }
         check(&mut rig);
+        drop(rig);
+        rivals.take_turns()?;
     }
     let row = |((name, _), samples): (&Act, Vec<Sample>)| {
         Row::new(format!("{workload}: {name}"), Unit::Cost("ms"), &samples)

@@ -7,6 +7,10 @@ use squall_tests::{RedisServer, Security};
 
 use super::{kafka, timed};
 use crate::Bench;
+use crate::control::{Offline, offline};
+use crate::peers::flink::{FLINK, Flink};
+use crate::peers::jvm::Tuning;
+use crate::peers::{Peer, Rivals};
 use crate::process::{busy_seconds, children_cpu_seconds};
 use crate::report::{Row, Sample, Unit};
 
@@ -14,6 +18,13 @@ const EVENTS: u64 = 10_000_000;
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/ad-analytics");
 
 pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
+    match bench.wants(Peer::Flink) {
+        true => offline(|network| contest(bench, Some(network))),
+        false => contest(bench, None),
+    }
+}
+
+fn contest(bench: &Bench, network: Option<&Offline>) -> Result<Vec<Row>> {
     let ((_broker, kafka), redis) = (kafka::start(), RedisServer::start(Security::Open));
     let tool = |action: &str, more: &[&str]| {
         let mut command = Command::new(bench.binary("ad-analytics")?);
@@ -22,30 +33,46 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let events = (EVENTS / bench.shrink).max(1000);
     tool("generate", &[&events.to_string()])?;
 
-    // The machine's, less that of the servers.
+    // Events a second, and for each second of the machine's CPU that the servers do not use.
     let engine_seconds = || anyhow::Ok(busy_seconds()? - children_cpu_seconds());
-    let mut groups = 0..;
-    let samples = bench.interleave(&[()], |()| {
+    let figures = |engine: &dyn Fn() -> Result<()>| {
         let counts = redis.ask(&["KEYS", "views:*"]);
         redis.load(counts.lines().map(|key| format!("DEL {key}")));
-        let mut job = Command::new(bench.binary("squall")?);
-        job.args(["run", EXAMPLE, "--var", &format!("KAFKA={}", kafka.address)]);
-        job.args(["--var", &format!("REDIS={}", redis.url())]);
-        job.args(["--var", &format!("GROUP=run-{}", groups.next().unwrap_or(0))]);
-        let (before, ((), seconds)) = (engine_seconds()?, timed(|| succeed(&mut job))?);
-        let cpu_seconds = Some(engine_seconds()? - before);
+        let (before, ((), seconds)) = (engine_seconds()?, timed(engine)?);
+        let cpu_seconds = engine_seconds()? - before;
         tool("check", &[])?;
-        Ok(Sample { cpu_seconds, ..Sample::from(events as f64 / 1e3 / seconds) })
-    })?;
-    let per_cpu_second = samples[0].iter().map(|sample| Sample {
-        value: events as f64 / 1e3 / sample.cpu_seconds.unwrap_or(f64::NAN),
-        ..*sample
-    });
-    let (name, per_cpu_second) = ("ad-analytics", Vec::from_iter(per_cpu_second));
-    Ok(vec![
-        Row::new(name, Unit::Rate("k events/s"), &samples[0]),
-        Row::new(name, Unit::Rate("k events per engine CPU-second"), &per_cpu_second),
-    ])
+        let sample = |seconds: f64| Sample {
+            cpu_seconds: Some(cpu_seconds),
+            ..Sample::from(events as f64 / 1e3 / seconds)
+        };
+        anyhow::Ok(vec![sample(seconds), sample(cpu_seconds)])
+    };
+    let mut rivals = Rivals::default();
+    if let Some(flink) = Flink::start(bench, Tuning::Speed, network)? {
+        let job = format!("ad-analytics\t{}\t{}", kafka.address, redis.url());
+        // To warm it up.
+        flink.run(&job)?;
+        rivals.add(FLINK, move || figures(&|| flink.run(&job).map(drop)));
+    }
+    let mut runs = Vec::new();
+    for group in 0..bench.runs {
+        runs.push(figures(&|| {
+            let mut job = Command::new(bench.binary("squall")?);
+            job.args(["run", EXAMPLE, "--var", &format!("KAFKA={}", kafka.address)]);
+            job.args(["--var", &format!("REDIS={}", redis.url())]);
+            succeed(job.args(["--var", &format!("GROUP=run-{group}")]))
+        })?);
+        rivals.take_turns()?;
+    }
+    let rows = |figure: usize, unit, target| {
+        let ours = Vec::from_iter(runs.iter().map(|run| run[figure]));
+        rivals.beside_any(
+            Row::new("ad-analytics", Unit::Rate(unit), &ours),
+            figure,
+            &[(FLINK, target)],
+        )
+    };
+    Ok([rows(0, "k events/s", None), rows(1, "k events per engine CPU-second", Some(3.0))].concat())
 }
 
 fn succeed(command: &mut Command) -> Result<()> {

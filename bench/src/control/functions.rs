@@ -1,5 +1,7 @@
 //! Workloads that call a job's functions: their round trip, and the cost of a large state.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -12,10 +14,11 @@ use tokio::runtime::{Builder, Runtime};
 use super::Stage;
 use super::meter::{cpu_seconds, pause};
 use super::ours::{Ours, ROOMY};
+use crate::peers::{Rivals, storm};
 use crate::report::{Row, Sample, Unit};
 
-const CALLS: usize = 5000;
-const CALLERS: usize = 64;
+const CALLS: u64 = 5000;
+const CALLERS: u64 = 64;
 const CHANGED_KEYS: u64 = 10_000;
 const CHECKPOINTS: u64 = 5;
 
@@ -28,7 +31,8 @@ struct Served {
 
 impl Served {
     fn start(stage: &Stage) -> Result<Self> {
-        let (ours, program) = (Ours::start(stage, &ROOMY)?, stage.bench.binary("bench-jobs")?);
+        let ours = Ours::with_flags(stage, &["--http", "127.0.0.1:0"], &ROOMY)?;
+        let program = stage.bench.binary("bench-jobs")?;
         ours.cluster.ok(&[
             "submit",
             &program.to_string_lossy(),
@@ -48,6 +52,26 @@ impl Served {
         let answer = self.client.call_function(function, &number.to_string()).await??;
         ensure!(answer == wanted, "{function} {number} gave {answer:?}, not {wanted:?}");
         Ok(())
+    }
+
+    /// Calls `get 0` on a connection that is kept open.
+    fn http_caller(&self) -> Result<impl FnMut() -> Result<()>> {
+        let token = self.ours.cluster.token(&["--for", "http", "--tenant", "default"]);
+        let address = self.ours.cluster.managers[0].api().url.replace("http://", "");
+        let mut connection = TcpStream::connect(&address)?;
+        let request = format!(
+            "GET /drpc/get/0 HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\r\n"
+        );
+        Ok(move || {
+            connection.write_all(request.as_bytes())?;
+            // So short a response is written, and arrives, in one piece.
+            let mut buffer = [0; 4096];
+            let length = connection.read(&mut buffer)?;
+            let response = String::from_utf8_lossy(&buffer[..length]);
+            let right = response.starts_with("HTTP/1.1 200") && response.ends_with("\r\n\r\n1");
+            ensure!(right, "a wrong answer: {response}");
+            Ok(())
+        })
     }
 
     /// Returns once a checkpoint has the change, with the size of the state.
@@ -70,21 +94,17 @@ impl Served {
 }
 
 pub fn drpc(stage: &Stage) -> Result<Vec<Row>> {
+    let (calls, mut rivals) = (stage.bench.shrunk(CALLS), Rivals::default());
+    storm::drpc(stage.bench, &mut rivals, calls, CALLERS)?;
     let served = Served::start(stage)?;
     served.add(1)?;
-    let [mut medians, mut tails, mut rates, mut commands] = [const { Vec::<Sample>::new() }; 4];
+    let [mut rust, mut http] = [const { [const { Vec::<Sample>::new() }; 2] }; 2];
+    let (mut rates, mut commands) = (Vec::new(), Vec::new());
     for _ in 0..stage.bench.runs {
-        let mut times = Vec::new();
-        for _ in 0..CALLS {
-            let started = Instant::now();
-            served.runtime.block_on(served.expect("get", 0, "1"))?;
-            times.push(started.elapsed().as_secs_f64() * 1e3);
-        }
-        times.sort_by(f64::total_cmp);
-        medians.push(times[CALLS / 2].into());
-        tails.push(times[CALLS * 99 / 100].into());
+        time_calls(calls, &mut rust, || served.runtime.block_on(served.expect("get", 0, "1")))?;
+        time_calls(calls, &mut http, served.http_caller()?)?;
 
-        let (started, each) = (Instant::now(), 4 * CALLS / CALLERS);
+        let (started, each) = (Instant::now(), (4 * calls).div_ceil(CALLERS));
         let caller = async |_| {
             for _ in 0..each {
                 served.expect("get", 0, "1").await?;
@@ -97,19 +117,46 @@ pub fn drpc(stage: &Stage) -> Result<Vec<Row>> {
         let started = Instant::now();
         ensure!(served.ours.cluster.ok(&["drpc", "get", "0"]) == "1\n", "a wrong answer");
         commands.push((started.elapsed().as_secs_f64() * 1e3).into());
+        rivals.take_turns()?;
     }
-    Ok(vec![
-        Row::new("drpc from Rust, p50", Unit::Cost("ms"), &medians),
-        Row::new("drpc from Rust, p99", Unit::Cost("ms"), &tails),
-        Row::new("drpc from Rust, 64 callers", Unit::Rate("calls/s"), &rates),
-        Row::new("drpc from the command", Unit::Cost("ms"), &commands),
-    ])
+    let time = |name: &str, ours| Row::new(format!("drpc {name}"), Unit::Cost("ms"), ours);
+    let rate = Row::new("drpc from Rust, 64 callers", Unit::Rate("calls/s"), &rates);
+    Ok([
+        rivals.beside_any(time("from Rust, p50", &rust[0]), 0, &[(storm::STORM, Some(2.0))]),
+        rivals.beside_any(time("from Rust, p99", &rust[1]), 1, &[(storm::STORM, Some(2.0))]),
+        rivals.beside_any(rate, 2, &[(storm::STORM, None)]),
+        vec![
+            time("by HTTP, p50", &http[0]),
+            time("by HTTP, p99", &http[1]),
+            time("from the command", &commands),
+        ],
+    ]
+    .concat())
+}
+
+/// Makes one call after another, and adds their milliseconds to the medians and the tails.
+fn time_calls(
+    calls: u64,
+    [medians, tails]: &mut [Vec<Sample>; 2],
+    mut call: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let mut times = Vec::new();
+    for _ in 0..calls {
+        let started = Instant::now();
+        call()?;
+        times.push(started.elapsed().as_secs_f64() * 1e3);
+    }
+    times.sort_by(f64::total_cmp);
+    medians.push(times[times.len() / 2].into());
+    tails.push(times[times.len() * 99 / 100].into());
+    Ok(())
 }
 
 /// Neither a checkpoint nor the restoring of one key should cost more in a larger state.
 pub fn state(stage: &Stage) -> Result<Vec<Row>> {
-    let mut samples =
-        [1_000_000, 10_000_000].map(|keys| (keys, [const { Vec::<Sample>::new() }; 3]));
+    let mut samples = [1_000_000, 10_000_000].map(|keys| {
+        (stage.bench.shrunk(keys).max(2 * CHANGED_KEYS), [const { Vec::<Sample>::new() }; 3])
+    });
     for _ in 0..stage.bench.runs {
         for (keys, [bytes, cpu, restores]) in &mut samples {
             let served = Served::start(stage)?;

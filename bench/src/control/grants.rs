@@ -14,7 +14,7 @@ use crate::report::{Row, Sample, Unit};
 
 const RATE: Unit = Unit::Rate("grants/s");
 const PLACEMENTS: usize = 2000;
-const JOBS: usize = 1000;
+const JOBS: u64 = 1000;
 const CONTAINERS_PER_JOB: usize = 100;
 
 /// From the start of the command that submits the job.
@@ -28,14 +28,15 @@ pub fn one_job(stage: &Stage) -> Result<Vec<Row>> {
 
 /// From when every master is connected, and asks.
 pub fn at_scale(stage: &Stage) -> Result<Vec<Row>> {
-    let containers = JOBS * CONTAINERS_PER_JOB;
-    let samples = stage.bench.interleave(&[5000, 50], |&nodes| {
+    let jobs = stage.bench.shrunk(JOBS) as usize;
+    let containers = jobs * CONTAINERS_PER_JOB;
+    let samples = stage.bench.interleave(&[stage.bench.shrunk(5000) as usize, 50], |&nodes| {
         simulated(stage, async |ours| {
             // The load fills the cluster, whatever its size.
-            let room = (containers + JOBS).div_ceil(nodes);
+            let room = (containers + jobs).div_ceil(nodes);
             let mut simulation = Simulation::join(ours, nodes, room).await?;
-            simulation.submit(JOBS).await?;
-            let masters = simulation.start_masters(JOBS).await?;
+            simulation.submit(jobs).await?;
+            let masters = simulation.start_masters(jobs).await?;
             let stopwatch = Stopwatch::start()?;
             let outcome = simulation.ask(masters, CONTAINERS_PER_JOB).await?;
             let sample = stopwatch.sample(containers as f64 / stopwatch.seconds(), &ours.daemons());

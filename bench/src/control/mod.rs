@@ -1,15 +1,16 @@
 //! The workloads of the control plane: three managers with their logs on disk and one isolating
-//! agent, beside Nomad. Each sample has a cluster of its own, and one cluster runs at a time.
+//! agent, beside Nomad and YARN. One cluster runs at a time.
 
 mod functions;
 mod grants;
-mod meter;
+pub mod meter;
 mod nomad;
 mod ours;
 mod roll_call;
 mod sharing;
 mod simulation;
 mod tasks;
+mod yarn;
 
 use std::panic::resume_unwind;
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ use self::nomad::Nomad;
 use self::ours::Ours;
 use self::roll_call::RollCall;
 use crate::Bench;
+use crate::peers::{Peer, Rivals};
 use crate::report::{Row, Sample, Unit};
 
 pub const WORKLOADS: &[crate::Workload] = &[
@@ -83,7 +85,14 @@ pub fn prepare_host() -> Result<()> {
 
 fn on_stage(bench: &Bench, workload: fn(&Stage) -> Result<Vec<Row>>) -> Result<Vec<Row>> {
     prepare_host()?;
-    let nomad = bench.peers.then(|| nomad::install(&bench.cache()?)).transpose()?;
+    let nomad = bench.wants(Peer::Nomad).then(|| nomad::install(&bench.cache()?)).transpose()?;
+    offline(|_| workload(&Stage { bench, nomad }))
+}
+
+/// Shows that the thread's network has nothing but loopback.
+pub struct Offline(());
+
+pub fn offline<T: Send>(work: impl FnOnce(&Offline) -> Result<T> + Send) -> Result<T> {
     // The namespace is this thread's, and that of every thread and process that it starts.
     let perform = || {
         #[allow(unsafe_code)]
@@ -91,7 +100,7 @@ fn on_stage(bench: &Bench, workload: fn(&Stage) -> Result<Vec<Row>>) -> Result<V
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
             .context("cannot make a network namespace")?;
         run(Command::new("ip").args(["link", "set", "lo", "up"]))?;
-        workload(&Stage { bench, nomad })
+        work(&Offline(()))
     };
     std::thread::scope(|scope| scope.spawn(perform).join().unwrap_or_else(|it| resume_unwind(it)))
 }
@@ -111,9 +120,17 @@ impl Stage<'_> {
         })
     }
 
-    /// Gives both makes the same task.
+    /// Gives both makes the same task, on a new cluster each time.
     fn contest(&self, task: impl Fn(&dyn Cluster) -> Result<Sample>) -> Result<Vec<Vec<Sample>>> {
-        self.bench.interleave(self.contestants(), |it| task(&*self.start(*it)?))
+        self.contest_with(&mut Rivals::default(), task)
+    }
+
+    fn contest_with(
+        &self,
+        rivals: &mut Rivals,
+        task: impl Fn(&dyn Cluster) -> Result<Sample>,
+    ) -> Result<Vec<Vec<Sample>>> {
+        rivals.interleave(self.bench, self.contestants(), |it| task(&*self.start(*it)?))
     }
 }
 
@@ -127,7 +144,7 @@ fn beside_nomad(workload: &str, unit: Unit, samples: &[Vec<Sample>], target: f64
 }
 
 /// Expects success, and returns stdout.
-fn run(command: &mut Command) -> Result<String> {
+pub fn run(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
     let said = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{command:?} failed: {said}");

@@ -23,7 +23,11 @@ pub struct Ours {
 
 impl Ours {
     pub fn start(stage: &Stage, agent_flags: &[&str]) -> Result<Self> {
-        let mut ours = Self::without_agent(stage)?;
+        Self::with_flags(stage, &[], agent_flags)
+    }
+
+    pub fn with_flags(stage: &Stage, manager_flags: &[&str], agent_flags: &[&str]) -> Result<Self> {
+        let mut ours = Self::managers(stage, manager_flags)?;
         let volume = format!("bench={}", ours.volume.display());
         ours.cluster
             .add_agent(&[&["--isolation", "full", "--volume", &volume], agent_flags].concat());
@@ -31,10 +35,14 @@ impl Ours {
     }
 
     pub fn without_agent(stage: &Stage) -> Result<Self> {
+        Self::managers(stage, &[])
+    }
+
+    fn managers(stage: &Stage, manager_flags: &[&str]) -> Result<Self> {
         let user = Squall::new(stage.bench.binary("squall")?);
         let volume = user.path("volume");
         fs::create_dir(&volume)?;
-        let cluster = user.cluster().managers(3).agents(0).start();
+        let cluster = user.cluster().managers(3).manager_flags(manager_flags).agents(0).start();
         cluster.ok(&["tenant", "set", "default", "--volume", "bench"]);
         Ok(Self { cluster, roll_call: RollCall::open(&volume)?, volume })
     }

@@ -52,8 +52,8 @@ pub fn idle(stage: &Stage) -> Result<Vec<Row>> {
 
 pub fn neighbour(stage: &Stage) -> Result<Vec<Row>> {
     let ours = Ours::start(stage, &ROOMY)?;
-    let input = ours.volume.join("corpus");
-    fs::copy(corpus::file(&stage.bench.cache()?, WORDS)?, &input)?;
+    let (input, words) = (ours.volume.join("corpus"), stage.bench.shrunk(WORDS));
+    fs::copy(corpus::file(&stage.bench.cache()?, words)?, &input)?;
     fs::File::open(&input)?.sync_all()?;
     let answer = most_frequent(&fs::read_to_string(&input)?);
     let program = stage.bench.binary("word-count")?;
@@ -61,7 +61,7 @@ pub fn neighbour(stage: &Stage) -> Result<Vec<Row>> {
         let mut command = ours.cluster.command(&["submit", "--wait"]);
         let stopwatch = Stopwatch::start()?;
         run(command.arg(&program).arg("--").arg(&input))?;
-        let sample = stopwatch.sample(WORDS as f64 / 1e6 / stopwatch.seconds(), &ours.daemons());
+        let sample = stopwatch.sample(words as f64 / 1e6 / stopwatch.seconds(), &ours.daemons());
         let output = ours.cluster.output("word-count");
         ensure!(output == answer, "wrong counts:\n{output}");
         sample

@@ -6,13 +6,15 @@ use anyhow::{Context, Result, ensure};
 use squall_tests::{Signal, signal, wait_for};
 
 use super::meter::{Stopwatch, is_sleep, pause, proportional_mebibytes, with_descendants};
+use super::yarn::{self, YARN};
 use super::{Cluster, Stage, beside_nomad, run};
 use crate::report::{Row, Sample, Unit, median};
 
 const MILLISECONDS: Unit = Unit::Cost("ms");
 /// A sample of something brief is the median of this many.
 const REPEATS: usize = 7;
-const LAUNCHED_TASKS: usize = 200;
+const YARN_REPEATS: u64 = 3;
+const LAUNCHED_TASKS: u64 = 200;
 const HELD_TASKS: usize = 40;
 const RECOVERY_MILLISECONDS: f64 = 1000.0;
 
@@ -51,23 +53,28 @@ fn median_of_repeats(cluster: &dyn Cluster, once: impl Fn(usize) -> Result<f64>)
 }
 
 pub fn submit(stage: &Stage) -> Result<Vec<Row>> {
-    let samples = stage.contest(|cluster| {
+    let mut rivals = yarn::rivals(stage, 1, stage.bench.shrunk(YARN_REPEATS) as usize)?;
+    let samples = stage.contest_with(&mut rivals, |cluster| {
         warm_up(cluster)?;
         median_of_repeats(cluster, |repeat| start_tasks(cluster, &format!("job-{repeat}"), 1))
     })?;
-    Ok(vec![beside_nomad("submit, until the process runs", MILLISECONDS, &samples, 5.0)])
+    let row = beside_nomad("submit, until the process runs", MILLISECONDS, &samples, 5.0);
+    Ok([vec![row.clone()], rivals.beside(&row, 0, &[(YARN, Some(20.0))])].concat())
 }
 
 pub fn launch(stage: &Stage) -> Result<Vec<Row>> {
-    let samples = stage.contest(|cluster| {
+    let tasks = stage.bench.shrunk(LAUNCHED_TASKS) as usize;
+    let mut rivals = yarn::rivals(stage, tasks, 1)?;
+    let samples = stage.contest_with(&mut rivals, |cluster| {
         warm_up(cluster)?;
         let stopwatch = Stopwatch::start()?;
-        let milliseconds = start_tasks(cluster, "many", LAUNCHED_TASKS)?;
+        let milliseconds = start_tasks(cluster, "many", tasks)?;
         let sample = stopwatch.sample(milliseconds, &cluster.daemons());
-        sleepers(cluster, LAUNCHED_TASKS + 1);
+        sleepers(cluster, tasks + 1);
         sample
     })?;
-    Ok(vec![beside_nomad("launch 200 tasks", MILLISECONDS, &samples, 10.0)])
+    let row = beside_nomad(&format!("launch {tasks} tasks"), MILLISECONDS, &samples, 10.0);
+    Ok([vec![row.clone()], rivals.beside(&row, 0, &[(YARN, Some(10.0))])].concat())
 }
 
 /// Beside the bound on any recovery, and beside Nomad if it ran.

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::Bench;
+use crate::peers::{Rivals, flink, storm};
 use crate::process::{Measured, measure};
 use crate::report::{Row, Sample, Unit};
 
@@ -30,23 +31,26 @@ const STYLES: [&str; 19] = [
 ];
 
 pub fn pass_through(bench: &Bench) -> Result<Vec<Row>> {
-    let sizes = [("10 B", 10, 40_000_000), ("1 KiB", 1 << 10, 4_000_000), ("1 MiB", 1 << 20, 4000)];
-    let mut rows = Vec::new();
-    for (workers, name) in [(1, "one worker"), (2, "two workers")] {
-        let samples = bench.interleave(&sizes, |&(_, bytes, tuples)| {
-            rate(
-                bench,
-                &format!("pass-through {bytes} {workers}"),
-                tuples / (workers * workers),
-                1e3,
-            )
-        })?;
-        for ((size, ..), samples) in sizes.iter().zip(samples) {
-            let workload = format!("pass-through, {size}, {name}");
-            rows.push(Row::new(workload, Unit::Rate("k tuples/s"), &samples));
-        }
-    }
-    Ok(rows)
+    // With how many tuples, and the target against Storm.
+    let sizes = [
+        ("10 B", 10, 40_000_000, 20.0),
+        ("1 KiB", 1 << 10, 4_000_000, 2.0),
+        ("1 MiB", 1 << 20, 4000, 2.0),
+    ];
+    let mut rivals = Rivals::default();
+    storm::pass_through(bench, &mut rivals, &sizes.map(|(_, bytes, ..)| bytes))?;
+    let cases = [1, 2].map(|workers| [0, 1, 2].map(|size| (workers, size))).concat();
+    let samples = rivals.interleave(bench, &cases, |&(workers, size)| {
+        let (_, bytes, tuples, _) = sizes[size];
+        rate(bench, &format!("pass-through {bytes} {workers}"), tuples / (workers * workers), 1e3)
+    })?;
+    let rows = |(&(workers, size), ours): (&(u64, usize), &Vec<_>)| {
+        let ((name, .., target), layout) = (sizes[size], workers as usize - 1);
+        let workload = format!("pass-through, {name}, {}", ["one worker", "two workers"][layout]);
+        let row = Row::new(workload, Unit::Rate("k tuples/s"), ours);
+        rivals.beside_any(row, size, &[(storm::BY_WORKERS[layout], Some(target))])
+    };
+    Ok(cases.iter().zip(&samples).flat_map(rows).collect())
 }
 
 /// Pass-through with one thing changed at a time.
@@ -61,13 +65,13 @@ pub fn styles(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn windows(bench: &Bench) -> Result<Vec<Row>> {
-    const TUPLES: u64 = 20_000_000;
+    let tuples = bench.shrunk(20_000_000);
     // With the number of windows that hold each tuple.
     let shapes = [("tumbling", 1), ("sliding", 10), ("sessions", 1)];
     let samples = bench.interleave(&shapes, |(shape, windows)| {
-        let (run, result) = output(bench, &format!("windows {shape}"), TUPLES)?;
-        ensure!(result["counted"] == TUPLES * windows, "{shape}: wrong answer: {result}");
-        Ok(run.sample(TUPLES as f64 / 1e6 / run.seconds))
+        let (run, result) = output(bench, &format!("windows {shape}"), tuples)?;
+        ensure!(result["counted"] == tuples * windows, "{shape}: wrong answer: {result}");
+        Ok(run.sample(tuples as f64 / 1e6 / run.seconds))
     })?;
     let row = |((shape, _), ours): (&(&str, u64), &Vec<_>)| {
         Row::new(format!("windows, {shape}"), Unit::Rate("M tuples/s"), ours)
@@ -75,21 +79,31 @@ pub fn windows(bench: &Bench) -> Result<Vec<Row>> {
     Ok(shapes.iter().zip(&samples).map(row).collect())
 }
 
+/// At 100,000 tuples a second.
 pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
+    let mut rivals = Rivals::default();
+    storm::latency(bench, &mut rivals)?;
+    flink::latency(bench, &mut rivals)?;
     let (mut medians, mut tails) = (Vec::new(), Vec::new());
     for _ in 0..bench.runs {
-        let (run, result) = job(bench, "latency 100000", 1_000_000)?;
+        let (run, result) = job(bench, "latency 100000", bench.paced_tuples(1_000_000))?;
         medians.push(run.sample(result["p50"].as_f64().unwrap_or(f64::NAN) / 1e3));
         tails.push(run.sample(result["p99"].as_f64().unwrap_or(f64::NAN) / 1e3));
+        rivals.take_turns()?;
     }
-    let name = |percentile| format!("latency at 100,000 tuples/s, two workers, {percentile}");
-    Ok(vec![
-        Row::new(name("p50"), Unit::Cost("ms"), &medians),
-        Row::new(name("p99"), Unit::Cost("ms"), &tails).bounded(1.0),
-    ])
+    let row =
+        |name, ours| Row::new(format!("latency, two workers, {name}"), Unit::Cost("ms"), ours);
+    let peers = |target| [storm::STORM, flink::UNBUFFERED, flink::BUFFERED].map(|it| (it, target));
+    Ok([
+        rivals.beside_any(row("p50", &medians), 0, &peers(None)),
+        rivals.beside(&row("p99", &tails), 1, &peers(Some(2.0))),
+        vec![row("p99", &tails).bounded(1.0)],
+    ]
+    .concat())
 }
 
 fn rate(bench: &Bench, args: &str, tuples: u64, per: f64) -> Result<Sample> {
+    let tuples = bench.shrunk(tuples);
     let (run, result) = job(bench, args, tuples)?;
     Ok(run.sample(tuples as f64 / per / result["seconds"].as_f64().unwrap_or(f64::NAN)))
 }

@@ -1,112 +1,139 @@
-//! `examples/word-count`, beside timely and a bare loop.
+//! `examples/word-count`, beside its peers and a bare loop.
 
 use std::fs;
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use hashbrown::HashMap;
 
-use super::corpus;
+use super::corpus::{self, Repeated};
 use crate::Bench;
+use crate::peers::jvm::Tuning;
+use crate::peers::{Peer, Rivals, flink, storm};
 use crate::process::{Measured, measure};
 use crate::report::{Row, Sample, Unit};
 
 const WORDS: u64 = 100_000_000;
 /// Over 2 GB.
 const MANY_WORDS: u64 = 270_000_000;
-const RATE: Unit = Unit::Rate("M words/s");
+/// More than the corpus has.
+const TOP: usize = 100_000;
+pub const RATE: Unit = Unit::Rate("M words/s");
+const TIMELY: [&str; 2] = ["timely, two threads", "timely, two processes"];
 
 enum Contestant {
     BareLoop,
     Squall(&'static [&'static str]),
     Manifest,
     Fluent,
-    Timely { processes: u32 },
 }
 
 pub fn throughput(bench: &Bench) -> Result<Vec<Row>> {
-    let input = Input::load(bench, WORDS)?;
+    let (input, repeated) = (&Input::load(bench, WORDS)?, Repeated::load(bench)?);
+    let rate = |run: Measured| run.sample(input.words() as f64 / 1e6 / run.seconds);
+    let mut rivals = java_rivals(bench, &repeated, Tuning::Speed)?;
+    if bench.wants(Peer::Timely) {
+        for (processes, name) in (1..).zip(TIMELY) {
+            rivals.add(name, move || Ok(vec![rate(timely(bench, input, processes)?)]));
+        }
+    }
     let contestants = [
         Contestant::BareLoop,
-        Contestant::Squall(&[]),
-        Contestant::Timely { processes: 1 },
-        Contestant::Squall(&["--workers", "2"]),
-        Contestant::Timely { processes: 2 },
         Contestant::Squall(&["--guarantee", "at-least-once"]),
         Contestant::Squall(&["--guarantee", "at-most-once"]),
         Contestant::Squall(&["--splitters", "10", "--counters", "20"]),
         Contestant::Manifest,
         Contestant::Fluent,
+        Contestant::Squall(&[]),
+        Contestant::Squall(&["--workers", "2"]),
     ];
-    let samples = bench.interleave(&contestants, |contestant| {
-        let run = match contestant {
+    let samples = rivals.interleave(bench, &contestants, |contestant| {
+        Ok(rate(match contestant {
             Contestant::BareLoop => {
                 let started = Instant::now();
-                std::hint::black_box(bare_loop(&input.text));
-                return Ok(Sample::from(WORDS as f64 / 1e6 / started.elapsed().as_secs_f64()));
+                std::hint::black_box(corpus::count(&input.text));
+                let seconds = started.elapsed().as_secs_f64();
+                return Ok(Sample::from(input.words() as f64 / 1e6 / seconds));
             }
-            Contestant::Squall(args) => squall(bench, &input, args)?,
-            Contestant::Manifest => manifest(bench, &input)?,
+            Contestant::Squall(args) => squall(bench, input, args)?,
+            Contestant::Manifest => manifest(bench, input)?,
             Contestant::Fluent => {
                 let mut command = bench.run_job("bench-jobs")?;
                 command.arg("fluent").arg(&input.path);
                 input.check(measure([command], &bench.binary("squall")?)?)?
             }
-            Contestant::Timely { processes } => timely(bench, &input, *processes)?,
-        };
-        Ok(run.sample(WORDS as f64 / 1e6 / run.seconds))
+        }))
     })?;
-    let [bare, one, timely_one, two, timely_two, acked, unacked, wide, manifest, fluent] =
-        &samples[..]
-    else {
+    let [bare, acked, unacked, wide, manifest, fluent, one, two] = &samples[..] else {
         unreachable!()
     };
-    let (one_worker, two_workers) = (
-        Row::new("word-count, one worker", RATE, one),
-        Row::new("word-count, two workers", RATE, two),
-    );
-    Ok(vec![
-        one_worker.clone().beside("bare loop", bare, 0.5),
-        one_worker.beside("timely, two threads", timely_one, 2.0),
-        two_workers.clone().beside("bare loop", bare, 0.35),
-        two_workers.beside("timely, two processes", timely_two, 2.0),
-        Row::new("word-count, cost of acking", RATE, acked).beside("at-most-once", unacked, 0.85),
-        Row::new("word-count, cost of exactly-once", RATE, one).beside("at-least-once", acked, 0.8),
-        Row::new("word-count, fluent API", RATE, fluent).beside("bolts", one, 1.0),
-        Row::new("word-count, 10 splitters and 20 counters", RATE, wide)
-            .beside("default", one, 0.7),
-        Row::new("word-count, manifest of built-ins", RATE, manifest).beside("Rust", one, None),
-    ])
+    let row = |name: &str, ours| Row::new(format!("word-count, {name}"), RATE, ours);
+    let (one_worker, two_workers) = (row("one worker", one), row("two workers", two));
+    let storm = storm::BY_WORKERS.map(|name| (name, Some(10.0)));
+    let timely = TIMELY.map(|name| (name, Some(2.0)));
+    Ok([
+        rivals.beside(&one_worker, 0, &[timely[0], (flink::FLINK, Some(6.0)), storm[0]]),
+        rivals.beside(&two_workers, 0, &[timely[1], storm[1]]),
+        rivals.beside(&row("exactly-once", one), 0, &[(flink::CHECKPOINTING, Some(4.0))]),
+        vec![
+            one_worker.beside("bare loop", bare, 0.5),
+            two_workers.beside("bare loop", bare, 0.35),
+            row("cost of acking", acked).beside("at-most-once", unacked, 0.85),
+            row("cost of exactly-once", one).beside("at-least-once", acked, 0.8),
+            row("fluent API", fluent).beside("bolts", one, 1.0),
+            row("10 splitters and 20 counters", wide).beside("default", one, 0.7),
+            row("manifest of built-ins", manifest).beside("Rust", one, None),
+        ],
+    ]
+    .concat())
 }
 
 pub fn memory(bench: &Bench) -> Result<Vec<Row>> {
-    let input = Input::load(bench, MANY_WORDS)?;
-    let samples = bench.interleave(&[false, true], |&stalled| {
-        let run = if stalled { stall(bench, &input.path)? } else { squall(bench, &input, &[])? };
+    let (input, repeated) = (Input::load(bench, MANY_WORDS)?, Repeated::load(bench)?);
+    let mut rivals = java_rivals(bench, &repeated, Tuning::Memory)?;
+    let samples = rivals.interleave(bench, &[false, true], |&stalled| {
+        let run = if stalled { stall(bench, &input)? } else { squall(bench, &input, &[])? };
         Ok(Sample::from(run.peak_memory_bytes / f64::from(1 << 20)))
     })?;
-    let names =
-        ["memory of master and worker, 2 GB input", "memory of master and worker, stalled bolt"];
-    let row =
-        |(name, samples): (&str, &Vec<_>)| Row::new(name, Unit::Cost("MiB"), samples).bounded(64.0);
-    Ok(names.into_iter().zip(&samples).map(row).collect())
+    let row = |name: &str, ours| Row::new(format!("memory{name}"), Unit::Cost("MiB"), ours);
+    let targets = [flink::CHECKPOINTING, storm::BY_WORKERS[0]].map(|name| (name, Some(10.0)));
+    let mut rows = rivals.beside(&row(" of word count", &samples[0]), 1, &targets);
+    rows.push(row(" of master and worker, 2 GB input", &samples[0]).bounded(64.0));
+    rows.push(row(" of master and worker, stalled bolt", &samples[1]).bounded(64.0));
+    Ok(rows)
 }
 
-struct Input {
+fn java_rivals<'a>(bench: &Bench, text: &'a Repeated, tuning: Tuning) -> Result<Rivals<'a>> {
+    let mut rivals = Rivals::default();
+    flink::word_count(bench, &mut rivals, text, tuning)?;
+    storm::word_count(bench, &mut rivals, text, tuning)?;
+    Ok(rivals)
+}
+
+pub struct Input {
     path: PathBuf,
     text: String,
     counts: HashMap<String, u64>,
 }
 
 impl Input {
-    fn load(bench: &Bench, words: u64) -> Result<Self> {
-        let path = corpus::file(&bench.cache()?, words)?;
+    pub fn load(bench: &Bench, words: u64) -> Result<Self> {
+        Self::read(corpus::file(&bench.cache()?, bench.shrunk(words))?)
+    }
+
+    pub fn words(&self) -> u64 {
+        self.counts.values().sum()
+    }
+
+    pub fn read(path: PathBuf) -> Result<Self> {
         let text = fs::read_to_string(&path)?;
-        let counts =
-            bare_loop(&text).into_iter().map(|(word, count)| (word.to_owned(), count)).collect();
+        let counts = corpus::count(&text)
+            .into_iter()
+            .map(|(word, count)| (word.to_owned(), count))
+            .collect();
         Ok(Self { path, text, counts })
     }
 
@@ -118,20 +145,14 @@ impl Input {
             ensure!(self.counts.get(word) == Some(&count.parse()?), "wrong count: {line}");
             lines += 1;
         }
-        ensure!(lines == self.counts.len(), "{lines} words, not {}", self.counts.len());
+        ensure!(lines == self.counts.len().min(TOP), "{lines} words, not {}", self.counts.len());
         Ok(run)
     }
 }
 
-fn bare_loop(text: &str) -> HashMap<&str, u64> {
-    let mut counts = HashMap::new();
-    text.split_ascii_whitespace().for_each(|word| *counts.entry(word).or_default() += 1);
-    counts
-}
-
-fn squall(bench: &Bench, input: &Input, args: &[&str]) -> Result<Measured> {
+pub fn squall(bench: &Bench, input: &Input, args: &[&str]) -> Result<Measured> {
     let mut command = bench.run_job("word-count")?;
-    command.arg(&input.path).args(["--top", "1000000"]).args(args);
+    command.arg(&input.path).args(["--top", &TOP.to_string()]).args(args);
     input.check(measure([command], &bench.binary("squall")?)?)
 }
 
@@ -154,12 +175,12 @@ fn manifest(bench: &Bench, input: &Input) -> Result<Measured> {
     Ok(run)
 }
 
-fn stall(bench: &Bench, path: &Path) -> Result<Measured> {
+fn stall(bench: &Bench, input: &Input) -> Result<Measured> {
     let mut command = bench.run_job("bench-jobs")?;
-    command.arg("stall").arg(path);
+    command.arg("stall").arg(&input.path);
     let run = measure([command], &bench.binary("squall")?)?;
     let words: Result<u64, _> = run.stdout.lines().map(str::parse::<u64>).sum();
-    ensure!(words? == MANY_WORDS, "wrong number of words: {}", run.stdout);
+    ensure!(words? == input.words(), "wrong number of words: {}", run.stdout);
     Ok(run)
 }
 

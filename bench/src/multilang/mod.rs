@@ -1,4 +1,4 @@
-//! An unmodified pystorm bolt under Squall, beside the same bolt reading a file.
+//! An unmodified pystorm bolt under Squall, beside the same bolt under Storm and reading a file.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::Bench;
+use crate::peers::{Rivals, storm};
 use crate::report::{Row, Sample, Unit};
 
 pub const WORKLOADS: &[crate::Workload] = &[("multilang", multilang)];
@@ -19,18 +20,29 @@ fn multilang(bench: &Bench) -> Result<Vec<Row>> {
     let (python, folder) = (python(bench)?, tempfile::tempdir()?);
     fs::write(folder.path().join("relay.py"), include_str!("relay.py"))?;
     fs::write(folder.path().join("job.yaml"), include_str!("job.yaml"))?;
-    let mut rows = Vec::new();
+    let (tuples, mut rows) = (bench.shrunk(TUPLES), Vec::new());
     for (task_ids, name) in [(false, "multilang"), (true, "multilang, waiting for task ids")] {
-        let samples = bench.interleave(&[true, false], |&hosted| {
+        let mut rivals = Rivals::default();
+        if !task_ids {
+            storm::multilang(bench, &mut rivals, &python, &folder.path().join("relay.py"))?;
+        }
+        let samples = rivals.interleave(bench, &[true, false], |&hosted| {
             let (sum, seconds) = match hosted {
                 true => under_squall(bench, &python, folder.path(), task_ids)?,
-                false => alone(&python, folder.path(), task_ids)?,
+                false => alone(tuples, &python, folder.path(), task_ids)?,
             };
-            ensure!(sum == (0..TUPLES).sum::<u64>(), "the bolt saw the wrong tuples");
-            Ok(Sample::from(TUPLES as f64 / 1e3 / seconds))
+            ensure!(sum == (0..tuples).sum::<u64>(), "the bolt saw the wrong tuples");
+            Ok(Sample::from(tuples as f64 / 1e3 / seconds))
         })?;
         let row = Row::new(name, Unit::Rate("k tuples/s"), &samples[0]);
-        rows.push(row.beside("the child alone", &samples[1], (!task_ids).then_some(0.9)));
+        let alone = row.clone().beside("the child alone", &samples[1], (!task_ids).then_some(0.9));
+        // Either target will do.
+        rows.extend(rivals.beside(
+            &row,
+            0,
+            &[(storm::STORM, alone.misses_target().then_some(2.0))],
+        ));
+        rows.push(alone);
     }
     Ok(rows)
 }
@@ -49,19 +61,22 @@ fn python(bench: &Bench) -> Result<PathBuf> {
 fn under_squall(bench: &Bench, python: &Path, folder: &Path, task_ids: bool) -> Result<(u64, f64)> {
     let mut command = Command::new(bench.binary("squall")?);
     command.arg("run").arg(folder).arg(format!("--var=python={}", python.display()));
-    command.args([format!("--var=tuples={TUPLES}"), format!("--var=task_ids={task_ids}")]);
+    command.args([
+        format!("--var=tuples={}", bench.shrunk(TUPLES)),
+        format!("--var=task_ids={task_ids}"),
+    ]);
     let result: Value = serde_json::from_str(&stdout(&mut command)?)?;
     result["sum"].as_u64().zip(result["seconds"].as_f64()).context("the bolt gave no result")
 }
 
 /// All that a host would say is in a file already, and the answers go to another.
-fn alone(python: &Path, folder: &Path, task_ids: bool) -> Result<(u64, f64)> {
+fn alone(tuples: u64, python: &Path, folder: &Path, task_ids: bool) -> Result<(u64, f64)> {
     let (input, output) = (folder.join("input"), folder.join("output"));
     let mut messages = BufWriter::new(File::create(&input)?);
     let fields = json!({"numbers": {"default": ["n", "due", "line"]}});
     let context = json!({"taskid": 3, "componentid": "relay", "source->stream->fields": fields});
     writeln!(messages, "{}\nend", json!({"conf": {}, "context": context, "pidDir": folder}))?;
-    for n in 0..TUPLES {
+    for n in 0..tuples {
         let values = json!([n, 1_800_000_000_000_000u64, "the quick brown fox"]);
         let id = n.to_string();
         let tuple =
@@ -70,7 +85,7 @@ fn alone(python: &Path, folder: &Path, task_ids: bool) -> Result<(u64, f64)> {
     }
     messages.flush()?;
     let mut command = Command::new(python);
-    command.arg(folder.join("relay.py")).args([TUPLES.to_string(), task_ids.to_string()]);
+    command.arg(folder.join("relay.py")).args([tuples.to_string(), task_ids.to_string()]);
     // pystorm takes the end of its input for an error, so its exit code says nothing.
     command
         .stdin(File::open(input)?)

@@ -1,0 +1,8 @@
+# The settings of every job. docs/peers.md gives the reasons.
+parallelism.default: 2
+pipeline.object-reuse: true
+pipeline.generic-types: false
+state.backend.type: hashmap
+restart-strategy.type: none
+taskmanager.memory.network.min: 16m
+taskmanager.memory.network.max: 16m
