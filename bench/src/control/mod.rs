@@ -4,11 +4,13 @@
 mod functions;
 mod grants;
 pub mod meter;
+mod links;
 mod nomad;
 mod ours;
 mod roll_call;
 mod sharing;
 mod simulation;
+mod sizes;
 mod tasks;
 mod yarn;
 
@@ -37,6 +39,9 @@ pub const WORKLOADS: &[crate::Workload] = &[
     ("footprint", |bench| on_stage(bench, tasks::footprint)),
     ("idle", |bench| on_stage(bench, sharing::idle)),
     ("neighbour", |bench| on_stage(bench, sharing::neighbour)),
+    ("links", |bench| on_stage(bench, links::links)),
+    ("artifact", |bench| on_stage(bench, sizes::artifact)),
+    ("many-jobs", |bench| on_stage(bench, sizes::many_jobs)),
     ("reclaim", |bench| on_stage(bench, sharing::reclaim)),
     ("drpc", |bench| on_stage(bench, functions::drpc)),
     ("state", |bench| on_stage(bench, functions::state)),

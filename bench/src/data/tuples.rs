@@ -64,6 +64,15 @@ pub fn styles(bench: &Bench) -> Result<Vec<Row>> {
     Ok(STYLES.iter().zip(&samples).skip(1).map(row).collect())
 }
 
+/// By hops, so that five times the stages may take five times as long.
+pub fn stages(bench: &Bench) -> Result<Vec<Row>> {
+    let samples = bench.interleave(&[10, 2], |&bolts: &u32| {
+        rate(bench, &format!("chain {bolts}"), 20_000_000, 1e6 / f64::from(bolts))
+    })?;
+    let row = Row::new("ten stages", Unit::Rate("M hops/s"), &samples[0]);
+    Ok(vec![row.beside("two stages", &samples[1], 0.7)])
+}
+
 pub fn windows(bench: &Bench) -> Result<Vec<Row>> {
     let tuples = bench.shrunk(20_000_000);
     // With the number of windows that hold each tuple.

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use squall::Guarantee;
 
 const USAGE: &str = "usage: word-count FILE [--workers N] [--top N] [--splitters N] [--counters N] \
+                     [--gibibytes N] \
                      [--guarantee exactly-once|at-least-once|at-most-once]";
 
 pub struct Args {
@@ -13,11 +14,13 @@ pub struct Args {
     pub top: usize,
     pub splitters: u32,
     pub counters: u32,
+    /// Of memory, for each worker.
+    pub gibibytes: Option<u64>,
     pub guarantee: Guarantee,
 }
 
 pub fn parse() -> Args {
-    let (mut file, mut workers, mut top) = (None, 1u32, 10);
+    let (mut file, mut workers, mut top, mut gibibytes) = (None, 1u32, 10, None);
     let (mut splitters, mut counters, mut guarantee) = (None, None, Guarantee::ExactlyOnce);
     let mut args = std::env::args().skip(1);
     while let Some(arg) = args.next() {
@@ -26,6 +29,7 @@ pub fn parse() -> Args {
             "--top" => top = number(&arg, args.next()),
             "--splitters" => splitters = Some(number(&arg, args.next())),
             "--counters" => counters = Some(number(&arg, args.next())),
+            "--gibibytes" => gibibytes = Some(number(&arg, args.next())),
             "--guarantee" => match args.next().as_deref() {
                 Some("exactly-once") => guarantee = Guarantee::ExactlyOnce,
                 Some("at-least-once") => guarantee = Guarantee::AtLeastOnce,
@@ -38,7 +42,7 @@ pub fn parse() -> Args {
     }
     let file = file.unwrap_or_else(|| refuse("FILE is missing"));
     let [splitters, counters] = [splitters, counters].map(|tasks| tasks.unwrap_or(workers.max(2)));
-    Args { file, workers, top, splitters, counters, guarantee }
+    Args { file, workers, top, splitters, counters, gibibytes, guarantee }
 }
 
 fn number<N: FromStr>(flag: &str, value: Option<String>) -> N {

@@ -51,9 +51,13 @@ impl Bolt for Count {
 }
 
 fn main() -> ExitCode {
-    let args::Args { file, workers, top, splitters, counters, guarantee } = args::parse();
+    let args::Args { file, workers, top, splitters, counters, gibibytes, guarantee } =
+        args::parse();
     let mut job = Topology::new("word-count");
     job.workers(workers).guarantee(guarantee);
+    if let Some(gibibytes) = gibibytes {
+        job.resources(1.0, gibibytes << 30);
+    }
     job.spout("lines", move || FileSpout::new(&file)).parallelism(workers);
     job.bolt("split", || Split).emits::<Word>().parallelism(splitters).shuffle("lines");
     let mut count = job.bolt("count", Count::default);

@@ -23,6 +23,7 @@ fn main() -> Result<ExitCode> {
         ["latency", rate, tuples] => latency::job(rate.parse()?, tuples.parse()?),
         ["fluent", path] => fluent::job(path),
         ["windows", shape, tuples] => windows::job(shape, tuples.parse()?),
+        ["chain", bolts, tuples] => styles::chain(bolts.parse()?, tuples.parse()?),
         ["keys"] => keys::job(),
         ["stall", path] => stall::job(path),
         ["read-csv", path] => records::read_csv(path),

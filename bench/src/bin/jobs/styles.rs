@@ -149,6 +149,19 @@ pub fn styled(style: &str, tuples: u64) -> Topology {
     job
 }
 
+/// As `pass_through` in one worker, with this many bolts in a row.
+pub fn chain(bolts: u32, tuples: u64) -> Topology {
+    let mut job = Topology::new("chain");
+    source(&mut job, "plain", tuples);
+    let mut last = "source".to_owned();
+    for relay in (1..bolts).map(|place| format!("relay-{place}")) {
+        job.bolt(&relay, || Plain).emits::<Borrowed>().shuffle(&*last);
+        last = relay;
+    }
+    job.bolt("sink", Sink::default).shuffle(&*last);
+    job
+}
+
 /// Adds the spout, and returns its fields.
 fn source(job: &mut Topology, style: &str, tuples: u64) -> &'static [&'static str] {
     fn add<F>(job: &mut Topology, tuples: u64, emit: F) -> squall::SpoutSettings<'_>
