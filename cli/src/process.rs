@@ -11,6 +11,7 @@ use tracing_subscriber::prelude::*;
 const LOG_VARIABLE: &str = "SQUALL_LOG";
 /// Control traffic needs no more, however large the host.
 const MAX_SERVER_THREADS: usize = 4;
+const TRIM_INTERVAL: std::time::Duration = std::time::Duration::from_secs(15);
 
 /// Runs a command that only talks to a cluster, on this thread.
 pub fn run_client<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
@@ -30,7 +31,25 @@ pub fn run_server<T>(log: &str, command: impl Future<Output = Result<T>>) -> Res
 
     let mut runtime = Builder::new_multi_thread();
     runtime.worker_threads(std::thread::available_parallelism()?.get().min(MAX_SERVER_THREADS));
-    block_on(runtime, command)
+    block_on(runtime, async {
+        tokio::select! {
+            outcome = command => outcome,
+            never = return_free_memory() => match never {},
+        }
+    })
+}
+
+/// glibc keeps what each thread has ever needed, so a daemon would grow with every burst.
+async fn return_free_memory() -> std::convert::Infallible {
+    loop {
+        tokio::time::sleep(TRIM_INTERVAL).await;
+        #[cfg(target_env = "gnu")]
+        #[allow(unsafe_code)]
+        // SAFETY: it has no preconditions.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
 }
 
 fn block_on<T>(mut runtime: Builder, command: impl Future<Output = Result<T>>) -> Result<T> {

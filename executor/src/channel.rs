@@ -11,6 +11,7 @@ use squall_topology::plan::ChannelId;
 use crate::inbox::{Content, Envelope};
 use crate::link::Link;
 use crate::meter::Wait;
+use crate::metronome::Metronome;
 use crate::task::{Activity, Station};
 
 const MIN_CREDIT_BYTES: usize = 8 << 10;
@@ -41,10 +42,11 @@ impl Gate {
     }
 
     /// The last batch in may overshoot, so a tuple larger than the credit still passes.
-    fn enter(&self, bytes: usize, sender: &Station) {
+    fn enter(&self, bytes: usize, sender: &Station, metronome: &Metronome) {
         let mut lock = self.lock.lock();
         if self.backlog.load(Relaxed) >= self.credit {
             sender.set_activity(Activity::Blocked);
+            metronome.note_crowding();
             let is_full = |(): &mut ()| self.backlog.load(Relaxed) >= self.credit;
             sender.tally.waiting(Wait::ForRoom, || self.room.wait_while(&mut lock, is_full));
             sender.set_activity(Activity::Running);
@@ -115,6 +117,7 @@ impl Receipt {
 pub struct Sender {
     pub id: ChannelId,
     pub from: Arc<Station>,
+    pub metronome: Arc<Metronome>,
     pub route: Route,
 }
 
@@ -132,13 +135,17 @@ impl Sender {
     }
 
     fn deliver(&self, to: &Station, content: Content) {
-        to.inbox.put(|mail| Envelope { channel: self.id, content }.join(&mut mail.envelopes));
+        let envelope = Envelope { channel: self.id, content };
+        to.inbox.put_unhurried(&self.metronome, |mail| envelope.join(&mut mail.envelopes));
+        if self.backlog() >= self.gate().credit / 2 {
+            to.inbox.announce();
+        }
     }
 }
 
 impl Channel for Sender {
     fn send(&mut self, batch: &mut Batch) {
-        self.gate().enter(batch.bytes(), &self.from);
+        self.gate().enter(batch.bytes(), &self.from, &self.metronome);
         match &self.route {
             Route::Local { to, shared } => {
                 let full = std::mem::replace(batch, shared.1.take());

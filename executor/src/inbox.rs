@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Wake;
 use std::time::Instant;
 
@@ -11,6 +13,7 @@ use squall_topology::plan::ChannelId;
 
 use crate::acking::Verdicts;
 use crate::channel::Receipt;
+use crate::metronome::Metronome;
 
 pub struct Envelope {
     pub channel: ChannelId,
@@ -39,6 +42,8 @@ pub enum Content {
 pub struct Inbox {
     mail: Mutex<Mail>,
     arrived: Condvar,
+    /// Something was put that the task has not been woken for.
+    unannounced: AtomicBool,
 }
 
 #[derive(Default)]
@@ -73,6 +78,21 @@ impl Inbox {
     pub fn put(&self, add: impl FnOnce(&mut Mail)) {
         add(&mut self.mail.lock());
         self.arrived.notify_one();
+    }
+
+    /// In a crowded worker, this leaves the waking to the next beat, when there is more to do.
+    pub fn put_unhurried(&self, metronome: &Metronome, add: impl FnOnce(&mut Mail)) {
+        add(&mut self.mail.lock());
+        self.unannounced.store(true, SeqCst);
+        if !metronome.is_crowded() {
+            self.announce();
+        }
+    }
+
+    pub fn announce(&self) {
+        if self.unannounced.load(SeqCst) && self.unannounced.swap(false, SeqCst) {
+            self.arrived.notify_one();
+        }
     }
 
     pub fn mail(&self) -> MutexGuard<'_, Mail> {

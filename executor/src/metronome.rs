@@ -1,7 +1,7 @@
 //! Beats the pulse that ends a task's turn, and sleeps while no task is busy.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -9,11 +9,14 @@ use squall_topology::engine::Pulse;
 
 const BEAT: Duration = Duration::from_millis(1);
 const QUIET_BEATS: u32 = 20;
+/// How long a worker counts as crowded after a sender has had to wait for room.
+const CROWDED_BEATS: u32 = 10;
 
 #[derive(Default)]
 pub struct Metronome {
     pub pulse: Pulse,
     wanted: AtomicBool,
+    crowded_beats: AtomicU32,
     /// Changed only under the lock.
     beating: AtomicBool,
     lock: Mutex<()>,
@@ -38,21 +41,36 @@ impl Metronome {
         }
     }
 
-    pub fn run(&self) -> ! {
+    pub fn note_crowding(&self) {
+        self.crowded_beats.store(CROWDED_BEATS, Relaxed);
+        self.keep_beating();
+    }
+
+    /// Whether tuples are queueing anyway, so that a wake-up may as well wait for the next beat.
+    /// If so, that beat is sure to come.
+    pub fn is_crowded(&self) -> bool {
+        self.crowded_beats.load(Relaxed) > 0 && self.beating.load(SeqCst)
+    }
+
+    pub fn run(&self, on_beat: impl Fn()) -> ! {
+        let beat = || {
+            std::thread::sleep(BEAT);
+            self.pulse.beat();
+            self.crowded_beats.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).ok();
+            on_beat();
+        };
         loop {
             self.start.wait_while(&mut self.lock.lock(), |()| !self.beating.load(Relaxed));
             let mut quiet = 0;
             while quiet < QUIET_BEATS {
-                std::thread::sleep(BEAT);
-                self.pulse.beat();
+                beat();
                 quiet = if self.wanted.swap(false, Relaxed) { 0 } else { quiet + 1 };
             }
             let lock = self.lock.lock();
-            self.beating.store(false, Relaxed);
+            self.beating.store(false, SeqCst);
             drop(lock);
             // Ends any turn that began just before the stop.
-            std::thread::sleep(BEAT);
-            self.pulse.beat();
+            beat();
         }
     }
 }

@@ -61,7 +61,7 @@ pub struct Switchboard {
     pub links: Vec<Arc<Link>>,
     credit_bytes: usize,
     pub resume: Resume,
-    pub metronome: Metronome,
+    pub metronome: Arc<Metronome>,
     pub errors: Mutex<ErrorLog>,
     /// Taken by whoever asked for them.
     pub observed: Mutex<Vec<(TaskId, Observed)>>,
@@ -132,14 +132,19 @@ impl Switchboard {
                 Route::Remote { link: Arc::clone(link), gate: link.guard(id, gate) }
             }
         };
-        Box::new(Sender { id, from: Arc::clone(from), route })
+        Box::new(Sender {
+            id,
+            from: Arc::clone(from),
+            metronome: Arc::clone(&self.metronome),
+            route,
+        })
     }
 
     /// What goes to another worker leaves at the next [`Self::dispatch`].
     pub fn tell(&self, spout: TaskId, verdicts: Verdicts) {
         match self.place(spout) {
             Some(Place::Here(station)) if !station.activity().is_over() => {
-                station.inbox.put(|mail| mail.verdicts.push(verdicts));
+                station.inbox.put_unhurried(&self.metronome, |mail| mail.verdicts.push(verdicts));
             }
             Some(Place::Across(link)) => link.send_verdicts(spout, verdicts),
             _ => {}

@@ -18,7 +18,9 @@ const STACK_BYTES: usize = 8 << 20;
 
 pub fn spawn(board: &Arc<Switchboard>, program: &Program) -> Result<()> {
     let pulse = Arc::clone(board);
-    Builder::new().name("pulse".to_owned()).spawn(move || pulse.metronome.run())?;
+    Builder::new().name("pulse".to_owned()).spawn(move || {
+        pulse.metronome.run(|| pulse.stations().for_each(|station| station.inbox.announce()))
+    })?;
     for station in board.stations() {
         let task = station.context.task();
         let name = format!("{}:{task}", station.context.component().name);

@@ -149,7 +149,9 @@ fn random_faults_lose_nothing_and_leak_nothing() {
         let copy = copies.path().join(path.file_name().unwrap());
         fs::copy(path, &copy).map(|_| copy).unwrap()
     });
-    let mut rig = Setup { squall, program, ..built }.start();
+    // Each write is a token, which the managers rightly keep, so a long run makes them slowly.
+    let write_interval = built.write_interval.max(length / 200);
+    let mut rig = Setup { squall, program, write_interval, ..built }.start();
 
     let (started, mut rounds) = (Instant::now(), 0);
     let mut samples = BTreeMap::<_, Vec<[u64; 2]>>::new();

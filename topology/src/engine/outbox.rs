@@ -80,8 +80,8 @@ pub trait Channel {
     fn is_local(&self) -> bool;
 }
 
-/// A batch that is dealt out may be this many times a channel's.
-const MAX_FAN_OUT: usize = 4;
+/// A batch that is dealt out holds one of each channel's, up to this.
+const MAX_DEALT_BYTES: usize = 256 << 10;
 /// Buffers that one huge tuple has grown past this are not kept.
 const MAX_KEPT_BYTES: usize = 4 << 20;
 
@@ -102,10 +102,8 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub fn new(width: usize, routes: Vec<Route>) -> Self {
-        let full = routes
-            .iter()
-            .map(|route| route.outlets[0].channel.batch_bytes() * route.fan_out().min(MAX_FAN_OUT));
-        let full_bytes = full.min().unwrap_or_default() as isize;
+        let full = routes.iter().map(|it| it.outlets[0].channel.batch_bytes() * it.fan_out());
+        let full_bytes = full.min().unwrap_or_default().min(MAX_DEALT_BYTES) as isize;
         let (mut batch, parcel) = (Batch::default(), Batch::default());
         batch.reset(width);
         let (anchors, time_column, latest) = Default::default();

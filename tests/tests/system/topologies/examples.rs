@@ -144,7 +144,7 @@ fn word_count() {
 fn top_words() {
     let input = text(60_000, |line| {
         let second = line / 100;
-        format!("2027-01-01T00:{:02}:{:02}Z", second / 60, second % 60)
+        format!("2020-01-01T00:{:02}:{:02}Z", second / 60, second % 60)
     });
     let example =
         Example { program: env!("CARGO_BIN_EXE_top-words-under-test"), input, keyed: "count" };
