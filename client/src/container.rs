@@ -1,11 +1,12 @@
 //! What a master or worker is handed by its agent.
 
 use std::net::UdpSocket;
-use std::os::fd::FromRawFd;
+use std::os::fd::{BorrowedFd, FromRawFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs};
 
+use rustix::fs::{FileType, fstat};
 use rustix::io::{FdFlags, fcntl_setfd};
 use squall_protocol::VERSION;
 use squall_protocol::container::{CONTEXT_VARIABLE, Context, SOCKET_DESCRIPTOR};
@@ -30,8 +31,10 @@ pub fn context() -> Result<Option<Context>> {
 /// A worker's bound socket, which can be taken once. The worker's children do not inherit it.
 pub fn inherited_socket() -> Result<UdpSocket> {
     static TAKEN: AtomicBool = AtomicBool::new(false);
-    let is_socket = fs::read_link(format!("/proc/self/fd/{SOCKET_DESCRIPTOR}"))
-        .is_ok_and(|target| target.to_string_lossy().starts_with("socket:"));
+    #[allow(unsafe_code)]
+    // SAFETY: it is only looked at, which fails cleanly if it is not open.
+    let found = fstat(unsafe { BorrowedFd::borrow_raw(SOCKET_DESCRIPTOR) });
+    let is_socket = found.is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_socket());
     if !is_socket || TAKEN.swap(true, Ordering::Relaxed) {
         return Err(Error::Local("this process was not handed a worker's socket".into()));
     }

@@ -1,17 +1,18 @@
 //! One child process and its pipes. Nothing here blocks unless it says so.
 
 use std::io::Write;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{self, ChildStdin, ChildStdout, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rustix::buffer::spare_capacity;
-use rustix::event::epoll::EventFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{Pid, Signal, kill_process_group};
+use squall_os::Interest;
+use squall_os::process::ProcessHandle;
 use squall_topology::{Result, TaskContext};
 use tempfile::TempDir;
 
@@ -29,7 +30,7 @@ const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Child {
     group: Group,
-    pidfd: OwnedFd,
+    handle: ProcessHandle,
     stdin: ChildStdin,
     stdout: ChildStdout,
     watcher: Watcher,
@@ -76,18 +77,18 @@ impl Child {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let spawned = command.process_group(0).spawn();
         let mut process = spawned.with_context(|| crate::cannot_run(command.get_program()))?;
-        let pidfd = pidfd_open(Pid::from_child(&process), PidfdFlags::empty());
+        let handle = ProcessHandle::open(process.id());
         let pipes = process.stdin.take().zip(process.stdout.take()).zip(process.stderr.take());
         let group = Group(Some(process));
-        let (pidfd, ((stdin, stdout), stderr)) = (pidfd?, pipes.context("the child has no pipes")?);
+        let (handle, ((stdin, stdout), stderr)) =
+            (handle?, pipes.context("the child has no pipes")?);
         for pipe in [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()] {
             ioctl_fionbio(pipe, true)?;
         }
-        let watcher =
-            Watcher::start(context.clone(), &pidfd, [stdin.as_fd(), stdout.as_fd()], stderr)?;
+        let watcher = Watcher::start(context.clone(), &handle, stderr)?;
         Ok(Self {
             group,
-            pidfd,
+            handle,
             stdin,
             stdout,
             watcher,
@@ -122,7 +123,7 @@ impl Child {
             self.unsent.drain(..std::mem::take(&mut self.sent));
         }
         if !self.unsent.is_empty() {
-            self.watcher.arm(&self.stdin, EventFlags::OUT)?;
+            self.watcher.arm(&self.stdin, Interest::Writable)?;
         }
         Ok(())
     }
@@ -152,7 +153,7 @@ impl Child {
 
     /// Has the task woken when there is more to read.
     pub fn wake_on_output(&self) -> Result<()> {
-        Ok(self.watcher.arm(&self.stdout, EventFlags::IN)?)
+        Ok(self.watcher.arm(&self.stdout, Interest::Readable)?)
     }
 
     /// Blocks until the child has written, made room or exited, or for `timeout`.
@@ -160,7 +161,7 @@ impl Child {
         self.flush()?;
         let mut watched = [
             PollFd::new(&self.stdout, PollFlags::IN),
-            PollFd::new(&self.pidfd, PollFlags::IN),
+            PollFd::new(&self.handle, PollFlags::IN),
             PollFd::new(&self.stdin, PollFlags::OUT),
         ];
         let count = if self.unsent.is_empty() { 2 } else { 3 };
@@ -170,8 +171,7 @@ impl Child {
 
     /// Blocks for a moment, for a child that seems to be exiting.
     pub fn await_exit(&self) {
-        let mut exit = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        poll(&mut exit, Timespec::try_from(EXIT_GRACE).ok().as_ref()).ok();
+        self.handle.ends_within(EXIT_GRACE).ok();
     }
 
     /// Kills what is left, and returns the child's status and the end of its stderr.

@@ -1,20 +1,19 @@
 //! The thread that wakes a task when its child's pipes are ready, and logs the child's stderr.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::process::ChildStderr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use rustix::buffer::spare_capacity;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::io::Errno;
+use squall_os::{Interest, Poller};
 use squall_topology::TaskContext;
 
-const PIPE: EventData = EventData::new_u64(0);
-const STDERR: EventData = EventData::new_u64(1);
-const EXIT: EventData = EventData::new_u64(2);
+const PIPE: u64 = 1;
+const STDERR: u64 = 2;
+const EXIT: u64 = 4;
 
 /// A longer line is logged in pieces.
 const MAX_LINE_BYTES: usize = 16 << 10;
@@ -27,25 +26,21 @@ pub struct Watcher {
 }
 
 struct Shared {
-    epoll: OwnedFd,
+    poller: Poller,
     exited: AtomicBool,
 }
 
 impl Watcher {
-    /// `process` is the child's pidfd. The thread ends when the child does.
+    /// `process` polls as readable once the child has ended, and the thread then ends too.
     pub fn start(
         context: TaskContext,
         process: impl AsFd,
-        pipes: [impl AsFd; 2],
         stderr: ChildStderr,
     ) -> io::Result<Self> {
-        let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        epoll::add(&epoll, process, EXIT, EventFlags::IN)?;
-        epoll::add(&epoll, &stderr, STDERR, EventFlags::IN)?;
-        for pipe in pipes {
-            epoll::add(&epoll, pipe, PIPE, EventFlags::ONESHOT)?;
-        }
-        let shared = Arc::new(Shared { epoll, exited: AtomicBool::new(false) });
+        let poller = Poller::new()?;
+        poller.arm(process, Interest::Readable, EXIT)?;
+        poller.arm(&stderr, Interest::Readable, STDERR)?;
+        let shared = Arc::new(Shared { poller, exited: AtomicBool::new(false) });
         let theirs = shared.clone();
         let builder = thread::Builder::new().name("multilang".to_owned());
         let thread = builder.spawn(move || watch(&theirs, &context, &stderr))?;
@@ -53,8 +48,8 @@ impl Watcher {
     }
 
     /// Has the task woken once, when the pipe is ready for that.
-    pub fn arm(&self, pipe: impl AsFd, interest: EventFlags) -> io::Result<()> {
-        Ok(epoll::modify(&self.shared.epoll, pipe, PIPE, interest | EventFlags::ONESHOT)?)
+    pub fn arm(&self, pipe: impl AsFd, interest: Interest) -> io::Result<()> {
+        self.shared.poller.arm(pipe, interest, PIPE)
     }
 
     pub fn has_exited(&self) -> bool {
@@ -68,17 +63,18 @@ impl Watcher {
 }
 
 fn watch(shared: &Shared, context: &TaskContext, stderr: &ChildStderr) -> Vec<u8> {
-    let (mut events, mut unlogged, mut last_words) =
-        (Vec::with_capacity(4), Vec::new(), Vec::new());
+    let (mut unlogged, mut last_words) = (Vec::new(), Vec::new());
     loop {
-        events.clear();
-        let waited = epoll::wait(&shared.epoll, spare_capacity(&mut events), None);
-        let saw = |data: EventData| events.iter().any(|event| ({ event.data }) == data);
-        let exited = saw(EXIT) || waited.is_err_and(|error| error != Errno::INTR);
+        let ready = match shared.poller.wait() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            waited => waited.unwrap_or(EXIT),
+        };
+        let saw = |bit: u64| ready & bit != 0;
+        let exited = saw(EXIT);
         if saw(STDERR) || exited {
             unlogged.reserve(PIPE_BYTES);
-            if rustix::io::read(stderr, spare_capacity(&mut unlogged)) == Ok(0) {
-                epoll::delete(&shared.epoll, stderr).ok();
+            if rustix::io::read(stderr, spare_capacity(&mut unlogged)) != Ok(0) {
+                shared.poller.arm(stderr, Interest::Readable, STDERR).ok();
             }
             let whole_lines = memchr::memrchr(b'\n', &unlogged).map_or(0, |last| last + 1);
             let overdue = exited || unlogged.len() - whole_lines > MAX_LINE_BYTES;

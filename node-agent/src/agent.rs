@@ -25,7 +25,7 @@ use crate::node::Node;
 use crate::ports::Ports;
 use crate::serve::Server;
 use crate::tenants::Tenants;
-use crate::{Config, Mode, blocking, janitor, linux, membership, session};
+use crate::{Config, Mode, blocking, janitor, membership, session};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -51,7 +51,7 @@ pub enum Containers {
 /// If the host cannot isolate containers, the error is a [`crate::CannotIsolate`], and the token
 /// has not been spent.
 pub async fn start(config: Config) -> Result<Agent> {
-    linux::raise_open_file_limit()?;
+    squall_os::raise_open_file_limit()?;
     let volumes = resolve_volumes(&config.volumes)?;
     let socket = squall_transport::bind(&config.listen.to_string())?;
     let address = socket.local_addr()?;
@@ -213,7 +213,7 @@ fn describe(config: &Config, address: Address) -> NodeSpec {
         address,
         capacity: Resources::new(
             config.millicores.unwrap_or(cores * 1000),
-            config.memory_bytes.unwrap_or_else(linux::host_memory_bytes),
+            config.memory_bytes.unwrap_or_else(squall_os::host_memory_bytes),
         ),
         labels: config.labels.clone(),
         volumes: config.volumes.keys().cloned().collect(),

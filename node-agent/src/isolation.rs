@@ -4,14 +4,14 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use squall_os::cgroup::{self, Cgroup, Limits};
+use squall_os::sandbox::{Overlay, Sandbox};
 use squall_protocol::Resources;
 use squall_protocol::container::{ContainerRole, ExitKind};
 
 use crate::container::journal::Journal;
 use crate::container::{Scratch, shim_process};
 use crate::data::DataDir;
-use crate::linux::cgroup::{self, Cgroup, Limits};
-use crate::linux::sandbox::{Overlay, Sandbox};
 use crate::shim::{Destination, Spec};
 
 /// Holds the [`Cgroup`] of all containers, for removal when no agent is running.

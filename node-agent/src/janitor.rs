@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
+use squall_os::sandbox::deleted_file_bytes;
 use squall_protocol::container::{Exit, ExitKind};
 use squall_protocol::units::format_size;
 use tokio::time::{sleep, timeout};
@@ -15,7 +16,6 @@ use tokio::time::{sleep, timeout};
 use crate::container::Scratch;
 use crate::data::Temporary;
 use crate::files::{self, MIN_ENTRY_BYTES};
-use crate::linux::sandbox::deleted_file_bytes;
 use crate::logs::Retention;
 use crate::node::Node;
 use crate::serve::Server;

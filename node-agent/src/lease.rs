@@ -2,21 +2,13 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::time::{
-    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
-    timerfd_create, timerfd_settime,
-};
+use squall_os::{Timer, uptime};
 use squall_protocol::agent::Uptime;
-
-/// Unlike `Instant`, this goes on while the host is suspended, as the managers' clocks do.
-pub fn uptime() -> Uptime {
-    clock_gettime(ClockId::Boottime).try_into().expect("the host has booted")
-}
 
 /// Written in place, which takes no room on a full disk. The time is there twice, so that a reader
 /// can tell if it has met a write half-way.
@@ -36,22 +28,18 @@ fn read(file: &File) -> Option<Uptime> {
 /// A shim's view of the lease. It polls as readable when the lease is due to be checked.
 pub struct Guard {
     file: File,
-    timer: OwnedFd,
+    timer: Timer,
 }
 
 impl Guard {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let timer = timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?;
-        Ok(Self { file: File::open(path)?, timer })
+        Ok(Self { file: File::open(path)?, timer: Timer::new()? })
     }
 
     /// If the lease holds, sets the timer for its end. Any doubt counts as a lapse.
     pub fn holds(&self) -> bool {
         let until = read(&self.file).filter(|until| uptime() < *until);
-        until.and_then(|until| Timespec::try_from(until).ok()).is_some_and(|it_value| {
-            let once = Itimerspec { it_interval: Timespec::default(), it_value };
-            timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &once).is_ok()
-        })
+        until.is_some_and(|until| self.timer.set(until).is_ok())
     }
 }
 

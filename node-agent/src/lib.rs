@@ -18,7 +18,6 @@ mod host;
 mod isolation;
 mod janitor;
 mod lease;
-mod linux;
 mod logs;
 mod membership;
 mod node;

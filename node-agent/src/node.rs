@@ -103,7 +103,7 @@ impl Node {
     /// Tells the reconciler something, and does what it decides.
     pub fn tell(self: &Arc<Self>, event: impl FnOnce(&mut Reconciler)) {
         let mut state = self.state.lock();
-        state.reconciler.set_uptime(lease::uptime());
+        state.reconciler.set_uptime(squall_os::uptime());
         event(&mut state.reconciler);
         while let Some(action) = state.reconciler.next_action() {
             self.perform(&mut state, action);
@@ -118,7 +118,7 @@ impl Node {
 
     pub fn lease_request(&self) -> Option<AgentUpdate> {
         let reconciler = &mut self.state.lock().reconciler;
-        reconciler.set_uptime(lease::uptime());
+        reconciler.set_uptime(squall_os::uptime());
         reconciler.lease_request()
     }
 

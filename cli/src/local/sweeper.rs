@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -36,8 +36,7 @@ pub struct Sweeper {
 impl Sweeper {
     pub fn start() -> Result<Self> {
         // In a process group of its own, Ctrl-C does not reach it.
-        let child = Command::new("/proc/self/exe")
-            .arg0("squall")
+        let child = squall_os::process::own_executable()
             .arg(COMMAND)
             .process_group(0)
             .stdin(Stdio::piped())

@@ -48,6 +48,8 @@ pub(super) fn platform_of(header: &[u8]) -> Option<String> {
             };
             Some(format!("{architecture}-linux"))
         }
+        [0xcf, 0xfa, 0xed, 0xfe, 7, ..] => Some("x86_64-macos".to_owned()),
+        [0xcf, 0xfa, 0xed, 0xfe, 12, ..] => Some("aarch64-macos".to_owned()),
         [0xcf, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, ..] => Some("macOS".to_owned()),
         [b'M', b'Z', ..] if header.contains(&0) => Some("Windows".to_owned()),
         _ => None,

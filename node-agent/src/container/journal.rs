@@ -8,13 +8,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rustix::fs::FallocateFlags;
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use squall_os::cgroup::Cgroup;
 use squall_protocol::container::{ContainerReport, Exit};
 use squall_protocol::{Address, Resources, TenantName};
-
-use crate::linux::cgroup::Cgroup;
 
 /// Enough for the header and two exits.
 const RESERVED_BYTES: u64 = 8 << 10;
@@ -76,9 +73,9 @@ pub fn create(path: &Path, header: &Header) -> Result<File> {
     let file = OpenOptions::new().append(true).create_new(true).open(path)?;
     file.lock()?;
     // So that a disk which fills up later does not cost the exit. Not every file system can.
-    let reserved = rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, RESERVED_BYTES);
-    if reserved == Err(Errno::NOSPC) {
-        return Err(io::Error::from(Errno::NOSPC).into());
+    match squall_os::reserve(&file, RESERVED_BYTES) {
+        Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error.into()),
+        _ => {}
     }
     append(&file, &Entry::Launched(Box::new(header.clone())))?;
     Ok(file)

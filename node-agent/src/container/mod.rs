@@ -14,6 +14,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use rustix::process::Signal;
+use squall_os::cgroup::Cgroup;
+use squall_os::process::{ProcessHandle, to_pid};
 use squall_protocol::container::{
     ContainerReport, ContainerRole, Exit, ExitKind, Launch, NodeGrant,
 };
@@ -28,8 +30,6 @@ use self::setup::Setup;
 use self::shim_process::Spawned;
 use self::supplies::{Provided, Supplies};
 use crate::data::DataDir;
-use crate::linux::cgroup::Cgroup;
-use crate::linux::process::{ProcessHandle, to_pid};
 use crate::node::Node;
 use crate::tenants::{Tenant, turn};
 use crate::{blocking, exit, reconciler, shim};

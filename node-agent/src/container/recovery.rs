@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::Signal;
+use squall_os::process::ProcessHandle;
 use squall_protocol::container::{ContainerReport, ContainerState};
 
 use super::journal::Header;
 use super::{clean_up, lost, name_of, shim_process};
 use crate::data::DataDir;
-use crate::linux::process::ProcessHandle;
 use crate::shim;
 
 /// A shim takes longer than this only if its output has stalled.

@@ -9,6 +9,7 @@ use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use squall_os::sandbox;
 use squall_protocol::VERSION;
 use squall_protocol::container::{
     CACHE_VARIABLE, CONTEXT_VARIABLE, ContainerRole, Context, EnvValue, Executable, Launch,
@@ -19,7 +20,6 @@ use super::Scratch;
 use super::supplies::Supplies;
 use crate::artifacts::Lease;
 use crate::host::Host;
-use crate::linux::sandbox;
 use crate::shim::{Destination, Spec};
 use crate::tenants::Tenant;
 use crate::{Mode, files, logs};

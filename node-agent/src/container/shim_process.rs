@@ -10,13 +10,13 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use squall_os::process::{self, ProcessHandle};
 use squall_protocol::container::Exit;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::Control;
 use super::journal::{self, Journal};
-use crate::linux::process::{self, ProcessHandle};
 use crate::shim::{self, SHIM_COMMAND, Spec};
 
 pub struct Spawned {
@@ -69,7 +69,7 @@ pub fn recover(path: &Path) -> io::Result<(Journal, Option<ProcessHandle>)> {
 
 /// Passes on requests to stop, until the shim has ended. Returns the exit that was asked for.
 pub async fn watch(shim: ProcessHandle, control: &mut watch::Receiver<Control>) -> Option<Exit> {
-    let shim = shim.watch().expect("a pidfd can be polled");
+    let shim = shim.watch().expect("a handle can be polled");
     let mut stopped_as = None;
     let mut kill_at: Option<Instant> = None;
     control.mark_changed();

@@ -6,16 +6,15 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use parking_lot::Mutex;
+use squall_os::{Change, WatchId, WriteWatcher};
 use tokio::sync::broadcast;
-
-use crate::linux::inotify::{Change, Inotify, WatchId};
 
 /// Past this many unread notices, a follower looks at every segment instead.
 const NOTICES: usize = 256;
 
-/// One inotify instance serves them all, since a user may have only a few.
+/// One watcher serves them all, since a user may have only a few.
 pub struct Followers {
-    inotify: Inotify,
+    writes: WriteWatcher,
     watched: Mutex<HashMap<WatchId, Watched>>,
 }
 
@@ -33,13 +32,13 @@ pub struct Follower<'a> {
 
 impl Followers {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { inotify: Inotify::new()?, watched: Mutex::default() })
+        Ok(Self { writes: WriteWatcher::new()?, watched: Mutex::default() })
     }
 
     pub fn follow(&self, directory: &Path) -> io::Result<Follower<'_>> {
         fs::create_dir_all(directory)?;
         let mut watched = self.watched.lock();
-        let id = self.inotify.watch(directory)?;
+        let id = self.writes.watch(directory)?;
         let entry = watched.entry(id).or_insert_with(|| Watched {
             directory: directory.to_owned(),
             notices: broadcast::Sender::new(NOTICES),
@@ -54,7 +53,7 @@ impl Followers {
     /// Must run for any follower to wake.
     pub async fn dispatch(&self) -> io::Error {
         loop {
-            let changes = match self.inotify.changes().await {
+            let changes = match self.writes.changes().await {
                 Ok(changes) => changes,
                 Err(error) => return error,
             };
@@ -89,7 +88,7 @@ impl Drop for Follower<'_> {
         self.notices = broadcast::Sender::new(1).subscribe();
         if watched.get(&self.id).is_some_and(|it| it.notices.receiver_count() == 0) {
             watched.remove(&self.id);
-            self.followers.inotify.unwatch(self.id);
+            self.followers.writes.unwatch(self.id);
         }
     }
 }

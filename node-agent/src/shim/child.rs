@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rustix::process::Pid;
+use squall_os::process;
 use squall_protocol::container::SOCKET_DESCRIPTOR;
 
 use super::Spec;
-use crate::linux::process;
 
 pub struct Child {
     pub pid: Pid,

@@ -23,14 +23,14 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
+use squall_os::process::{self, Signals};
+use squall_os::sandbox::Sandbox;
 use squall_protocol::container::{Exit, ExitKind};
 
 pub use self::output::Destination;
 use self::output::Pump;
 pub use self::output::output_failure;
 use crate::container::journal::{self, Entry, Pids};
-use crate::linux::process::{self, Signals};
-use crate::linux::sandbox::Sandbox;
 use crate::{exit, lease};
 
 /// The hidden subcommand that must lead to [`shim_main`].
@@ -109,7 +109,7 @@ fn run(mut agent: &UnixStream, journal: &File, socket: Option<OwnedFd>) -> Resul
     let _ = agent.write_all(&child.host_pid.to_le_bytes());
 
     let status = supervise(&spec, child.pid, signals, agent, lease)?;
-    process::end_descendants()?;
+    process::end_descendants(child.pid)?;
     let output = pump.finish();
     let Some(status) = status else { return Ok(lapsed()) };
     let sandbox = spec.sandbox.filter(|sandbox| sandbox.cgroup.ran_out_of_memory());
@@ -158,7 +158,7 @@ fn supervise(
         // The lease is looked at first.
         let signal = match sources.iter().rposition(|source| !source.revents().is_empty()) {
             Some(source) if source == before_lease => lease.take_if(|it| !it.holds()).map(|_| KILL),
-            Some(0) => signals.next()?,
+            Some(0) => signals.take()?,
             Some(_) => lifeline.take().map(|_| KILL),
             None => None,
         };

@@ -12,8 +12,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::process::is_own_child;
-
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 /// Under v2 a cgroup with controllers for its children holds no process, so the agent moves here.
 const DAEMONS: &str = "squall-daemons";
@@ -38,14 +36,20 @@ pub struct Limits {
 }
 
 impl Cgroup {
-    /// Makes the group for all of one agent's containers, or finds it again.
-    pub fn for_containers(name: &str, max_processes: u64) -> Result<Self> {
-        let memberships = fs::read_to_string("/proc/self/cgroup")?;
+    /// The one that this process runs in, if it has the controllers that containers need.
+    pub fn own() -> Result<Self> {
+        let memberships =
+            fs::read_to_string("/proc/self/cgroup").context("this system has no cgroups")?;
         let mounts = String::from_utf8_lossy(&fs::read("/proc/self/mountinfo")?).into_owned();
-        let own = Self::find_own(&memberships, &mounts, |directory| {
+        Self::find_own(&memberships, &mounts, |directory| {
             let offered = fs::read_to_string(directory.join("cgroup.controllers"));
             offered.is_ok_and(|offered| has_controllers(&offered))
-        })?;
+        })
+    }
+
+    /// Makes the group for all of one agent's containers, or finds it again.
+    pub fn for_containers(name: &str, max_processes: u64) -> Result<Self> {
+        let own = Self::own()?;
         if let Self::V2(own) = &own {
             make_room_for_children(own)?;
         }
@@ -133,14 +137,14 @@ impl Cgroup {
     /// Moving a whole process waits out an RCU grace period, which takes longer than all the rest
     /// of a launch. So under v2 the child is born in this directory, and under v1 its one thread
     /// calls [`Self::join_after_birth`].
-    pub(super) fn birthplace(&self) -> io::Result<Option<File>> {
+    pub fn birthplace(&self) -> io::Result<Option<File>> {
         match self {
             Self::V1 { .. } => Ok(None),
             Self::V2(directory) => File::open(directory).map(Some),
         }
     }
 
-    pub(super) fn join_after_birth(&self) -> Result<()> {
+    pub fn join_after_birth(&self) -> Result<()> {
         match self {
             Self::V1 { .. } => self.directories().iter().try_for_each(|it| set(it, "tasks", 0)),
             Self::V2(_) => Ok(()),
@@ -156,7 +160,7 @@ impl Cgroup {
         events.is_ok_and(|events| events.lines().any(kills))
     }
 
-    pub(super) fn members(&self) -> Vec<u32> {
+    pub(crate) fn members(&self) -> Vec<u32> {
         members(self.pids())
     }
 
@@ -269,6 +273,13 @@ fn take_back_room(own: &Path) -> Result<()> {
 fn own_processes(directory: &Path) -> Option<Vec<u32>> {
     let is_ours = |&pid: &u32| pid == std::process::id() || is_own_child(pid);
     Some(members(directory)).filter(|members| members.iter().all(is_ours))
+}
+
+pub(crate) fn is_own_child(pid: u32) -> bool {
+    let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    let parent = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(1));
+    parent.and_then(|parent| parent.parse().ok()) == Some(std::process::id())
 }
 
 fn members(directory: &Path) -> Vec<u32> {

@@ -5,44 +5,17 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::fs::{CWD, Mode};
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::process::{Gid, Pid, Resource, Rlimit, Uid};
-use serde::{Deserialize, Serialize};
 
-use super::cgroup::{Cgroup, Limits};
-use super::checked;
+use crate::checked;
+use crate::sandbox::{Overlay, Sandbox};
 
-/// Inside a container, all that the agent gives it is beneath this.
-pub const ROOT: &str = "/run/squall";
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Sandbox {
-    pub uid: u32,
-    pub cgroup: Cgroup,
-    pub limits: Limits,
-    /// For all of the tenant's containers together.
-    pub tenant_processes: u64,
-    /// The agent's data directory, which is hidden.
-    pub data: PathBuf,
-    pub overlay: Option<Overlay>,
-    /// Each path in the container, and what of the host appears there. With none, it is empty.
-    pub mounts: Vec<(PathBuf, Option<PathBuf>)>,
-}
-
-/// Shows `files` in `directory`, which takes the changes. The paths are relative to the data
-/// directory, whose own path may have the commas and colons that overlayfs would misread.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Overlay {
-    pub files: PathBuf,
-    pub directory: PathBuf,
-    pub staging: PathBuf,
-}
 
 enum Mount {
     Tree(OwnedFd),
@@ -50,7 +23,7 @@ enum Mount {
 }
 
 impl Sandbox {
-    /// Like [`super::process::fork`], into new mount and IPC namespaces. The child must then call
+    /// Like [`crate::process::fork`], into new mount and IPC namespaces. The child must then call
     /// [`Self::enter`].
     ///
     /// # Safety
@@ -203,18 +176,4 @@ fn make_all_read_only() -> io::Result<()> {
         )
     };
     checked(result).map(drop)
-}
-
-/// The disk that a container holds through files that it has deleted and keeps open.
-pub fn deleted_file_bytes(cgroup: &Cgroup) -> u64 {
-    let descriptors = (cgroup.members().into_iter())
-        .filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok())
-        .flat_map(|descriptors| descriptors.flatten().map(|entry| entry.path()));
-    let is_own = |path: PathBuf| path.starts_with(ROOT) || path.starts_with("/tmp");
-    let files = descriptors
-        .filter(|descriptor| fs::read_link(descriptor).is_ok_and(is_own))
-        .filter_map(|descriptor| fs::metadata(descriptor).ok())
-        .filter(|file| file.nlink() == 0)
-        .map(|file| ((file.dev(), file.ino()), file.blocks() * 512));
-    files.collect::<std::collections::BTreeMap<_, _>>().values().sum()
 }

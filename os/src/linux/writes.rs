@@ -9,22 +9,13 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-pub type WatchId = i32;
+use crate::{Change, WatchId};
 
-pub enum Change {
-    Written {
-        directory: WatchId,
-        file: String,
-    },
-    /// The kernel's queue overflowed, so anything may have been written.
-    Unknown,
-}
+pub struct WriteWatcher(AsyncFd<OwnedFd>);
 
-pub struct Inotify(AsyncFd<OwnedFd>);
-
-impl Inotify {
+impl WriteWatcher {
     pub fn new() -> io::Result<Self> {
-        super::watch_readable(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?)
+        crate::watch_readable(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?)
             .map(Self)
     }
 
