@@ -9,6 +9,7 @@ mod driver;
 mod errors;
 pub mod master;
 mod record;
+mod scaler;
 mod supervisor;
 #[cfg(test)]
 mod testing;

@@ -7,7 +7,7 @@ use squall_protocol::agent::Order;
 use squall_protocol::container::{ContainerReport, Context, Process};
 use squall_protocol::job::Layout;
 use squall_protocol::master::{Allocation, MasterUpdate, Record};
-use squall_protocol::{Address, JobId, NodeId, UnixMillis};
+use squall_protocol::{Address, JobId, NodeId, Refusal, UnixMillis};
 use squall_state::Checkpoint;
 
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +41,8 @@ pub enum Event {
     RecordWritten,
     /// It was not stored, because it lists state that the managers do not have.
     RecordRefused,
+    /// The answer to the last [`Action::Rescale`].
+    Rescaled(Result<(), Refusal>),
     /// The first of a session has all of the job's containers on that node.
     Containers(NodeId, Vec<ContainerReport>),
     AgentLost(NodeId),
@@ -57,6 +59,8 @@ pub enum Action {
     Update(MasterUpdate),
     /// One at a time. The driver fills in its version.
     WriteRecord(Record),
+    /// Asks for a revision with these numbers. One at a time.
+    Rescale(Layout),
     /// Deletes from that bucket what the stored checkpoint does not need.
     Collect(String, Checkpoint),
     OpenAgent {

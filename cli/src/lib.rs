@@ -10,6 +10,7 @@ pub mod manifest;
 mod output;
 pub mod package;
 mod process;
+mod progress;
 
 use std::process::ExitCode;
 

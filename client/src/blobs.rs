@@ -1,5 +1,6 @@
 //! Blobs and backups to and from files, streamed.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use squall_protocol::cluster::Backup;
@@ -10,12 +11,22 @@ use squall_transport::{Connection, RecvStream, new_request_id};
 use tempfile::NamedTempFile;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
+use tokio::sync::watch;
 
 use crate::{Client, Error, Result};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
+/// By blob: the bytes that need no more sending, and its size.
+pub type Progress = watch::Sender<BTreeMap<BlobHash, (u64, u64)>>;
+
 impl Client {
+    /// Has each upload say how far it is.
+    pub fn with_progress(mut self, progress: Progress) -> Self {
+        self.progress = Some(progress);
+        self
+    }
+
     /// Returns once a majority has the file. The manager checks it against `hash`.
     pub async fn upload(
         &self,
@@ -48,13 +59,21 @@ async fn upload(
     let unreadable = Error::file("read", path);
     let file = File::open(path).await.map_err(&unreadable)?;
     let bytes = file.metadata().await.map_err(&unreadable)?.len();
+    let note_sent = |sent: u64| {
+        if let Some(progress) = &client.progress {
+            progress.send_modify(|uploads| *uploads.entry(hash).or_default() = (sent, bytes));
+        }
+    };
+    note_sent(0);
     let (mut sender, mut replies) =
         client.start(&connection, new_request_id(), Upload { tenant, hash, bytes }).await?;
     if replies.expect().await? == UploadStep::Stored {
+        note_sent(bytes);
         return Ok(());
     }
     let mut file = file.take(bytes);
     loop {
+        note_sent(bytes - file.limit());
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         let read = file.read_buf(&mut chunk).await.map_err(&unreadable)?;
         // If the manager has stopped reading, its reply says why.

@@ -12,6 +12,7 @@ use squall_transport::{Connection, Endpoint, Replies, Sender, new_request_id};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::blobs::Progress;
 use crate::managers::{Managers, PROBE_INTERVAL};
 use crate::{Error, Result};
 
@@ -26,6 +27,7 @@ const SESSION_CHECK: Duration = Duration::from_millis(500);
 pub struct Client {
     pub(crate) managers: Managers,
     pub(crate) bearer: Option<Arc<Token>>,
+    pub(crate) progress: Option<Progress>,
     patience: Duration,
     watchdog: Arc<Mutex<Option<Watchdog>>>,
 }
@@ -49,7 +51,13 @@ impl Client {
     /// Dials from `endpoint`, which the process may also listen on.
     pub fn new(endpoint: Endpoint, managers: Vec<Address>) -> Self {
         let managers = Managers::new(endpoint, managers);
-        Self { managers, bearer: None, patience: DEFAULT_PATIENCE, watchdog: Arc::default() }
+        Self {
+            managers,
+            bearer: None,
+            progress: None,
+            patience: DEFAULT_PATIENCE,
+            watchdog: Arc::default(),
+        }
     }
 
     /// For a process that only dials.

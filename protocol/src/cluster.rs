@@ -22,3 +22,7 @@ pub struct Backup;
 /// The certificate of the cluster's authority, in DER.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShowAuthority;
+
+/// The time on the leader's host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReadClock;

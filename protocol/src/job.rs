@@ -77,6 +77,15 @@ pub struct Layout {
     pub parallelism: BTreeMap<String, u32>,
 }
 
+/// As `rebalance` is told it.
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let workers = self.workers.map(|count| format!("--workers {count}"));
+        let tasks = self.parallelism.iter().map(|(name, n)| format!("--parallelism {name}={n}"));
+        f.write_str(&Vec::from_iter(workers.into_iter().chain(tasks)).join(" "))
+    }
+}
+
 /// The least that a job needs, beside its master, in order to make progress.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unit {
@@ -153,6 +162,8 @@ pub enum ChangeKind {
     Update,
     Rebalance,
     Rollback,
+    /// A rebalance that the job's master asked for.
+    Autoscale,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -179,6 +190,7 @@ impl fmt::Display for ChangeKind {
             Self::Update => "update",
             Self::Rebalance => "rebalance",
             Self::Rollback => "rollback",
+            Self::Autoscale => "autoscaling",
         })
     }
 }

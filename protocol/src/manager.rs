@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::{AuditEntry, Hidden, Issued, Role, Token, TokenInfo, TokenRole};
 use crate::agent::{GrantChange, NodeSpec};
 use crate::call::service;
-use crate::cluster::{Backup, RemoveManager, ShowAuthority, WatchManagers};
+use crate::cluster::{Backup, ReadClock, RemoveManager, ShowAuthority, WatchManagers};
 use crate::drpc::{Drpc, Outcome};
 use crate::job::{JobRef, JobSpec, JobStatus, JobSummary, Layout, LogChunk, LogQuery};
 use crate::master::{Allocation, Record};
@@ -56,10 +56,12 @@ service! {
         RunJob -> Allocation,
         ReadRecord -> Record,
         WriteRecord -> u64,
+        Rescale -> (),
         ListState -> Vec<StateInfo>,
         ReadState -> (TenantName, Record),
         RemoveState -> (),
         Peer -> (),
+        ReadClock -> UnixMillis,
         Drpc -> Outcome,
         Bearer -> (),
         WhoAmI -> Role,
@@ -323,6 +325,12 @@ messages! {
     pub struct WriteRecord {
         pub attempt: u32,
         pub record: Record,
+    }
+
+    /// A master's [`Rebalance`] of its own job. It gives way to any change that a person makes.
+    pub struct Rescale {
+        pub attempt: u32,
+        pub layout: Layout,
     }
 
     /// With no tenant: all that the caller may see.

@@ -30,6 +30,51 @@
 //!     squall::run(job)
 //! }
 //! ```
+//!
+//! [`testing`] runs a topology on one thread, with a clock of its own, so a test needs no cluster:
+//!
+//! ```
+//! use squall::connectors::{Count, Generate};
+//! use squall::prelude::*;
+//! use squall::testing::TestRun;
+//!
+//! let mut job = Topology::new("votes");
+//! job.guarantee(Guarantee::ExactlyOnce);
+//! job.spout("votes", || Generate::per_second(10.0).lines(["yes", "no", "yes"]).count(3));
+//! job.bolt("count", || Count::by(["line"])).fields("votes", &["line"]);
+//!
+//! let mut run = TestRun::new(job)?;
+//! run.finish()?;
+//! assert_eq!(run.emitted("count").last(), Some(&vec!["yes".into(), Value::Int(2)]));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A spout hears what became of each message that it emits, and can emit it again. With bounds,
+//! the number of tasks follows the load:
+//!
+//! ```
+//! use squall::prelude::*;
+//!
+//! struct Numbers(Vec<u64>);
+//!
+//! impl Spout for Numbers {
+//!     fn next(&mut self, out: &mut SpoutOutput) -> Result<Next> {
+//!         let Some(n) = self.0.pop() else { return Ok(Next::Done) };
+//!         out.emit(n, (n,));
+//!         Ok(Next::More)
+//!     }
+//!
+//!     fn fail(&mut self, id: u64, _: &Failure) {
+//!         self.0.push(id);
+//!     }
+//! }
+//!
+//! let mut job = Topology::new("numbers");
+//! job.autoscale_workers(1..=2);
+//! job.spout("numbers", || Numbers(vec![1, 2, 3])).stream_fields("default", &["n"]);
+//! job.bolt("print", Print::default).autoscale(1..=8).shuffle("numbers");
+//! assert!(job.validate().is_ok());
+//! ```
 
 mod entry;
 pub mod persistent;

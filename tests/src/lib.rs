@@ -10,6 +10,7 @@
 //! Whatever it starts ends when its value is dropped, and a failing test prints the daemons' logs.
 
 pub mod chaos;
+pub mod elastic;
 mod harness;
 
 pub use harness::certificates::Certificates;

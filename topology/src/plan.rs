@@ -1,7 +1,7 @@
 //! A topology that has been validated. A job's master and workers each derive the same one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use squall_protocol::master::Placement;
@@ -37,6 +37,8 @@ pub enum Guarantee {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub workers: u32,
+    /// Within which the master sets the number of workers.
+    pub worker_bounds: Option<RangeInclusive<u32>>,
     /// Of each worker.
     pub resources: Resources,
     pub placement: Placement,
@@ -61,6 +63,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             workers: 1,
+            worker_bounds: None,
             resources: Resources::DEFAULT_CONTAINER,
             placement: Placement { spread: Some("node".to_owned()), ..Placement::default() },
             priority: 0,
@@ -91,6 +94,8 @@ pub struct Plan {
 pub struct Component {
     pub name: String,
     pub tasks: Range<TaskId>,
+    /// Within which the master sets the number of its tasks.
+    pub bounds: Option<RangeInclusive<u32>>,
     pub streams: Vec<Stream>,
     /// Empty for a spout, and only for a spout.
     pub inputs: Vec<Input>,

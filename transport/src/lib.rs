@@ -38,6 +38,6 @@ pub use connection::{Connection, Incoming, Replies, new_request_id};
 pub use endpoint::{Admit, Endpoint, bind};
 pub use error::{Error, Result};
 pub use frame::{PartialFrame, Receiver, Sender};
-pub use profile::Profile;
+pub use profile::{Profile, SOCKET_BUFFER_BYTES};
 pub use quinn::{self, RecvStream, SendStream};
 pub use token::{decode_token, encode_token};

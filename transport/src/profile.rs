@@ -13,7 +13,7 @@ const INITIAL_RTT: Duration = Duration::from_millis(10);
 /// quinn sends up to ten packets in one call, and the kernel refuses a call over 64 KiB.
 const MAX_MTU: u16 = 6000;
 /// A limit, not an allocation. The kernel caps it at `net.core.rmem_max` and `wmem_max`.
-pub(crate) const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profile {

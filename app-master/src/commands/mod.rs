@@ -296,7 +296,8 @@ impl Master for CommandMaster {
             Event::RecordRefused
             | Event::WorkerReport(..)
             | Event::WorkerLost(_)
-            | Event::Taps(_) => {}
+            | Event::Taps(_)
+            | Event::Rescaled(_) => {}
         }
         while let Some((slot, change)) = self.supervisor.next_change() {
             self.handle_change(slot, change, now);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use squall_client::{Client, Error, Result, Session};
-use squall_protocol::manager::{ManagerCall, ReadRecord, RunJob, WriteRecord};
+use squall_protocol::job::Layout;
+use squall_protocol::manager::{ManagerCall, ReadRecord, Rescale, RunJob, WriteRecord};
 use squall_protocol::master::{Allocation, MasterUpdate, Record};
 use squall_protocol::{Call, Refusal};
 use squall_transport::Sender;
@@ -71,6 +72,28 @@ pub async fn write_records(
             }
         };
         events.send((None, event)).await.ok();
+    }
+}
+
+pub async fn rescale(
+    client: &Client,
+    attempt: u32,
+    mut layouts: watch::Receiver<Layout>,
+    events: &Events,
+) -> Infallible {
+    loop {
+        layouts.changed().await.expect("the driver outlives its tasks");
+        let layout = layouts.borrow_and_update().clone();
+        let answer = match client.call(Rescale { attempt, layout: layout.clone() }).await {
+            Ok(()) => Ok(()),
+            Err(Error::Refused(refusal @ (Refusal::Limit(_) | Refusal::Invalid(_)))) => {
+                eprintln!("cannot autoscale to {layout}: {refusal}");
+                Err(refusal)
+            }
+            // By the time that a manager can take it, the job may need other numbers.
+            Err(error) => Err(Refusal::Conflict(error.to_string())),
+        };
+        events.send((None, Event::Rescaled(answer))).await.ok();
     }
 }
 

@@ -12,6 +12,7 @@ use std::time::{Instant, SystemTime};
 
 use squall_client::Client;
 use squall_protocol::container::Context;
+use squall_protocol::job::Layout;
 use squall_protocol::master::{MasterUpdate, Record};
 use squall_state::Checkpoint;
 use tokio::sync::{mpsc, watch};
@@ -52,12 +53,14 @@ pub fn run<M: Master>(
         let (latest, to_send) = watch::channel(Latest::default());
         let (records, to_write) = watch::channel(Record::default());
         let (committed, to_collect) = watch::channel(Default::default());
+        let (layouts, to_ask) = watch::channel(Layout::default());
         let desk = Desk { taps: Taps::new(components), functions: Default::default() };
         let links = Links::new(context, client.endpoint().clone(), events.clone(), desk.clone());
         let Err(dismissal) = tokio::select! {
-            never = Driver { links, latest: &latest, records, committed }.drive(master, inbox) => match never {},
+            never = Driver { links, latest: &latest, records, committed, layouts }.drive(master, inbox) => match never {},
             never = desk.taps.announce(&events) => match never {},
             never = collector::collect(context, to_collect) => match never {},
+            never = manager::rescale(&client, attempt, to_ask, &events) => match never {},
             error = manager::run_sessions(&client, attempt, to_send, &events, &desk) => error,
             error = manager::write_records(&client, attempt, record.version, to_write, &events) => error,
         };
@@ -75,6 +78,7 @@ struct Driver<'a> {
     latest: &'a watch::Sender<Latest>,
     records: watch::Sender<Record>,
     committed: watch::Sender<(String, Checkpoint)>,
+    layouts: watch::Sender<Layout>,
 }
 
 impl Driver<'_> {
@@ -111,6 +115,7 @@ impl Driver<'_> {
                 *place = Some(update.into());
             }),
             Action::WriteRecord(record) => drop(self.records.send_replace(record)),
+            Action::Rescale(layout) => drop(self.layouts.send_replace(layout)),
             Action::Collect(url, stored) => drop(self.committed.send_replace((url, stored))),
             Action::OpenAgent { node, address, after } => {
                 self.links.open_agent(node, address, after)

@@ -9,6 +9,7 @@ use squall_topology::Grouping;
 use squall_topology::plan::Plan;
 
 use crate::record::Stored;
+use crate::scaler::Memory;
 use crate::totals::Totals;
 
 /// By a component's name and a state's, with a newline between: the fields that it is keyed by.
@@ -32,6 +33,7 @@ pub struct History {
     pub retired: Totals,
     pub outline: Outline,
     pub checkpoint: Checkpoint,
+    pub scaling: Box<Memory>,
 }
 
 impl History {

@@ -5,6 +5,7 @@ mod crew;
 mod figures;
 mod history;
 mod report;
+mod scaling;
 #[cfg(test)]
 mod tests;
 mod transition;
@@ -24,6 +25,7 @@ use squall_topology::plan::Plan;
 use self::commits::Commits;
 use self::crew::Crew;
 pub use self::history::{History, outline};
+use self::scaling::Scaling;
 use self::transition::Transition;
 use crate::errors::Errors;
 use crate::master::{Action, Event, Master, Now, Post};
@@ -59,6 +61,7 @@ pub struct TopologyMaster {
     crew: Crew,
     commits: Commits,
     transition: Transition,
+    scaling: Option<Scaling>,
     /// By slot, while the build is untried.
     crashes: BTreeMap<u32, u32>,
     launch_after: Option<Instant>,
@@ -77,6 +80,7 @@ impl TopologyMaster {
             Err(why) => (History::default(), Some(why)),
         };
         Self {
+            scaling: Scaling::of(&plan),
             plan,
             supervisor: Supervisor::new(post.attempt, post.revision),
             process: post.process,
@@ -313,6 +317,7 @@ impl Master for TopologyMaster {
                 self.commits.handle_stored(now);
                 self.unbound &= !self.recorder.is_settled();
             }
+            Event::Rescaled(answer) => self.handle_rescaled(answer, now),
             Event::RecordRefused => self.handle_refusal(now),
             Event::Containers(node, reports) => {
                 self.supervisor.handle_containers(node, reports, now.instant);
@@ -352,6 +357,7 @@ impl Master for TopologyMaster {
         let transition_at = self.advance(goal, now);
         let routine_at = self.transition.is_flowing().then(|| self.keep_routine(now)).flatten();
         let launch_at = self.launch(now.instant, actions);
+        let sample_at = self.scale(goal, now, actions);
         self.direct(goal, actions);
         self.record(actions);
 
@@ -363,7 +369,15 @@ impl Master for TopologyMaster {
             self.updates.hand_over(revision, outcome, actions);
         }
         let report_at = self.adopting_until.or_else(|| self.send_report(now.instant, actions));
-        let due = [frozen_at, transition_at, routine_at, launch_at, self.launch_after, report_at];
+        let due = [
+            frozen_at,
+            transition_at,
+            routine_at,
+            launch_at,
+            self.launch_after,
+            report_at,
+            sample_at,
+        ];
         due.into_iter().flatten().min()
     }
 }

@@ -114,11 +114,3 @@ pub async fn await_change(
         bail!("{}\n{name} goes on as it was.", indented(&change.to_string(), 2));
     }
 }
-
-/// As `rebalance` is told it.
-pub fn describe_layout(layout: &Layout) -> String {
-    let workers = layout.workers.map(|count| format!("--workers {count}"));
-    let tasks =
-        layout.parallelism.iter().map(|(name, count)| format!("--parallelism {name}={count}"));
-    workers.into_iter().chain(tasks).collect::<Vec<_>>().join(" ")
-}

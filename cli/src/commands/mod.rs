@@ -5,11 +5,13 @@ mod changes;
 mod contexts;
 mod daemons;
 mod dev;
+mod doctor;
 mod drpc;
 mod export;
 mod jobs;
 mod logs;
 mod managers;
+mod new;
 mod nimbus;
 mod nodes;
 mod run;
@@ -24,12 +26,12 @@ mod trouble;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use squall_client::Client;
 use squall_protocol::TenantName;
 
 use crate::flags::{Job, Source};
-use crate::{login, manifest, process};
+use crate::{login, manifest, output, process};
 
 /// Stream topologies and plain commands, for many tenants on one cluster.
 #[derive(Parser)]
@@ -47,6 +49,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a project that runs as it is
+    New(new::New),
     /// Run one job on a private cluster, and show its output
     Run(run::Run),
     /// Start a local cluster that stays up until Ctrl-C
@@ -55,6 +59,10 @@ enum Command {
     Check(Source),
     /// List the built-in components and their settings
     Components,
+    /// Print a JSON Schema of manifests, for editors
+    Schema,
+    /// Write the source of the `squall` crate, for a Cargo project to depend on
+    Sdk(new::Sdk),
     /// Send a job to the cluster
     Submit(submit::Submit),
     #[command(flatten)]
@@ -64,6 +72,10 @@ enum Command {
     /// List and choose among saved logins
     #[command(subcommand)]
     Context(contexts::Command),
+    /// Check this host's cgroups, socket buffers and clock, and its way to the cluster
+    Doctor,
+    /// Print a script with which a shell completes commands and flags
+    Completions { shell: clap_complete::Shell },
     /// Run a manager
     Manager(daemons::Manager),
     /// Regain a cluster from a manager's directory or a backup, with no quorum or login
@@ -149,6 +161,15 @@ impl Cli {
             Command::Dev(dev) => dev.execute(context),
             Command::Check(source) => return manifest::check(&source.job, &source.options(), json),
             Command::Components => manifest::components(json),
+            Command::New(new) => new.execute(),
+            Command::Sdk(sdk) => sdk.execute(),
+            Command::Schema => output::json(&manifest::schema()),
+            Command::Doctor => process::run_client(doctor::doctor(context, json)),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "squall", &mut script);
+                output::raw(&script)
+            }
             Command::Submit(submit) => submit.execute(context, json),
             Command::Remote(remote) => {
                 process::run_client(login::connected(context, async |client| {

@@ -15,7 +15,6 @@ use squall_protocol::job::{
 use squall_protocol::manager::{ListJobs, Status};
 use squall_protocol::units::{format_cpu, format_size};
 
-use super::changes::describe_layout;
 use crate::output::{self, or_dash, resources, time};
 
 /// How many kinds of failure accompany the news that a job did not succeed.
@@ -136,7 +135,7 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
         ),
         ("Revision", revisions.current.to_string()),
         ("Change", if summary.reason.contains(&change) { String::new() } else { change }),
-        ("Layout", describe_layout(&revisions.layout)),
+        ("Layout", revisions.layout.to_string()),
         ("Submitted", time(summary.submitted)),
         ("Priority", summary.priority.to_string()),
         ("Using", summary.used.to_string()),

@@ -12,7 +12,7 @@ use squall_protocol::manager::{self, ManagerCall};
 use squall_protocol::units::parse_duration;
 use squall_protocol::{Call, JobId, Refusal, TenantName};
 
-use super::changes::{Patience, await_change, describe_layout};
+use super::changes::{Patience, await_change};
 use super::status::{outcome, status_json};
 use super::trouble::Commentary;
 use crate::flags::{Source, Tenant};
@@ -53,7 +53,8 @@ impl Submit {
         let options = Options { priority: self.priority, ..self.source.options() };
         let package = package::prepare(&self.source.job, &options)?;
         process::run_client(login::connected(context, async |client| {
-            let (job, revised) = self.send(client, package).await?;
+            let send = async |client: &Client| self.send(client, package).await;
+            let (job, revised) = crate::progress::uploading(client, send).await?;
             let manager::Revised { job: id, revision } = revised;
             if revision > FIRST_REVISION {
                 let status = await_change(client, job.clone(), revised, json).await?;
@@ -131,7 +132,7 @@ async fn note_kept_state(client: &Client, job: &JobRef) {
 }
 
 fn note_kept_layout(status: &JobStatus) {
-    let (name, layout) = (&status.summary.name, describe_layout(&status.revisions.layout));
+    let (name, layout) = (&status.summary.name, status.revisions.layout.to_string());
     if !layout.is_empty() {
         output::note(format_args!(
             "It keeps what was set by rebalancing ({layout}). To drop that: squall rebalance {name} --reset"

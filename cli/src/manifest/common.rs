@@ -1,6 +1,7 @@
 //! The keys that every kind of manifest has.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use squall_protocol::container::EnvValue;
 use squall_protocol::master::Placement;
 use squall_protocol::units::{parse_cpu, parse_duration, parse_size};
 use squall_protocol::{Name, Resources};
+use squall_topology::plan::MAX_TASKS;
 
 use super::reader::{Item, Section, all};
 use super::text::Text;
@@ -120,6 +122,18 @@ pub fn command(item: Item) -> Option<Vec<Text>> {
         }
         _ => item.refuse("name a program to run"),
     }
+}
+
+/// A number of tasks or workers, or bounds on it: the number to start with, and any bounds.
+pub fn scale(item: Item) -> Option<(u32, Option<RangeInclusive<u32>>)> {
+    let count = |item: Item| item.integer(1..=MAX_TASKS);
+    if !item.is_map() {
+        return Some((count(item)?, None));
+    }
+    let section = item.section(&["min", "max"])?;
+    let (min, max) = (section.get("min").map_or(Some(1), count), section.require("max"));
+    let (min, max) = (min?, max?.integer(min?..=MAX_TASKS)?);
+    Some((min, Some(min..=max)))
 }
 
 pub fn duration(item: Item) -> Option<Duration> {

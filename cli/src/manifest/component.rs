@@ -1,6 +1,7 @@
 //! One spout or bolt of a manifest.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use anyhow::bail;
 use squall_connectors::{DEAD_LETTER_STREAM, OnFailure};
 use squall_multilang::{Shell, ShellBolt, ShellSpout};
 use squall_protocol::units::parse_duration;
-use squall_topology::plan::{MAX_TASKS, Plan};
+use squall_topology::plan::Plan;
 use squall_topology::{
     Bolt, DEFAULT_STREAM, EventTime, Failure, Grouping, Guarantee, Next, Output, Problem, Result,
     Row, Source, Spout, SpoutOutput, Streams, Topology,
@@ -63,6 +64,7 @@ pub struct Slot<'a> {
     topology: &'a mut Topology,
     name: &'a str,
     parallelism: u32,
+    bounds: Option<RangeInclusive<u32>>,
     streams: Vec<(&'a str, Vec<&'a str>)>,
     emits: Option<Vec<String>>,
     inputs: Vec<(Source, Grouping)>,
@@ -84,6 +86,7 @@ impl Slot<'_> {
     pub fn spout<S: Spout>(&mut self, make: impl Fn() -> S + Send + Sync + 'static) {
         let mut spout = self.topology.spout(self.name, make);
         spout.parallelism(self.parallelism);
+        self.bounds.take().map(|bounds| spout.autoscale(bounds));
         if let Some(event_time) = self.event_time.take() {
             spout.event_time(event_time);
         }
@@ -95,6 +98,7 @@ impl Slot<'_> {
     pub fn bolt<B: Bolt>(&mut self, make: impl Fn() -> B + Send + Sync + 'static) {
         let mut bolt = self.topology.bolt(self.name, make);
         bolt.parallelism(self.parallelism);
+        self.bounds.take().map(|bounds| bolt.autoscale(bounds));
         if let Some(event_time) = self.event_time.take() {
             bolt.event_time(event_time);
         }
@@ -126,6 +130,7 @@ pub fn add<'a>(
         topology,
         name: item.key,
         parallelism: 1,
+        bounds: None,
         streams,
         emits,
         inputs,
@@ -139,8 +144,8 @@ pub fn add<'a>(
     let mut placed = Placed { role, item, inputs, direct, is_builtin, on_failure, broken };
     let own_keys: &[&str] = if role == Role::Spout { &["on_failure"] } else { &["inputs", "tick"] };
     let added = item.section(&[KEYS, own_keys].concat()).and_then(|section| {
-        let parallelism = section.get("parallelism").and_then(|item| item.integer(1..=MAX_TASKS));
-        slot.parallelism = parallelism.unwrap_or(1);
+        let parallelism = section.get("parallelism").and_then(common::scale);
+        (slot.parallelism, slot.bounds) = parallelism.unwrap_or((1, None));
         slot.event_time = section.get("event_time").and_then(self::event_time);
         let wired = role == Role::Spout || wire(&section, &mut slot, &mut placed).is_some();
         match (section.get("use"), section.get("command")) {

@@ -9,8 +9,10 @@ mod check;
 mod commands;
 mod common;
 mod component;
+mod document;
 mod problem;
-mod reader;
+pub(crate) mod reader;
+mod schema;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -36,9 +38,11 @@ use squall_topology::plan::Plan;
 
 pub use self::builtins::components;
 pub use self::check::check;
-pub(crate) use self::common::Common;
+pub(crate) use self::common::{Common, check_version};
+pub(crate) use self::document::read_document;
 use self::problem::{Position, Problem, Problems};
 use self::reader::{Item, Reader};
+pub use self::schema::schema;
 pub(crate) use self::text::{Text, secret_variable};
 use crate::output::note;
 use crate::package::Options;
@@ -99,15 +103,9 @@ impl Definition {
         let reader = Reader::default();
         let tree = yaml::parse(&self.text, &self.vars, &mut reader.problems.borrow_mut());
         let read = tree.map(|tree| self.read_root(reader.root(&tree), folder));
-        let mut problems = reader.problems.into_inner();
-        match read {
-            Ok(Some((common, work))) if problems.is_empty() => {
-                return Ok(Manifest { common, work, secrets: reader.secrets.into_inner() });
-            }
-            Ok(_) => {}
-            Err(unreadable) => problems.push(unreadable),
-        }
-        Err(Problems::new(file, &self.text, problems))
+        let (common, work) =
+            reader.conclude(read).map_err(|problems| Problems::new(file, &self.text, problems))?;
+        Ok(Manifest { common, work, secrets: reader.secrets.into_inner() })
     }
 
     fn read_root(&self, root: Item, folder: Option<&Path>) -> Option<(Common, Work)> {

@@ -1,7 +1,7 @@
 //! Reads typed values from the YAML tree. A wrong value is noted and gives `None`, so that
 //! reading goes on and every problem is reported at once.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -15,17 +15,46 @@ use super::text::Text;
 use super::yaml::{Entry, Kind, Node};
 
 const ROOT: &str = "the manifest";
+/// The root of a file that is no manifest.
+pub const DOCUMENT: &str = "the file";
+/// No file has this place. It marks the value that the schema asks about.
+pub const PROBE: Position = Position { line: 0, column: 0 };
+
+/// What the value at [`PROBE`] was read as.
+pub enum Wanted {
+    Integer(Option<Number>, Option<Number>),
+    Flag,
+    Choice(Vec<String>),
+    List,
+    Entries,
+    Keys(Vec<String>),
+    /// Something of another shape than it has.
+    Other,
+}
 
 #[derive(Default)]
 pub struct Reader {
     pub problems: RefCell<Vec<Problem>>,
     /// Every secret that was read.
     pub secrets: RefCell<BTreeSet<Name>>,
+    pub wanted: Cell<Option<Wanted>>,
+    pub wanted_secret: Cell<bool>,
 }
 
 impl Reader {
     pub fn report(&self, at: Position, message: impl Into<String>) {
         self.problems.borrow_mut().push(Problem::new(at, message));
+    }
+
+    /// What was read, unless there has been a problem.
+    pub fn conclude<T>(&self, read: Result<Option<T>, Problem>) -> Result<T, Vec<Problem>> {
+        let mut problems = self.problems.take();
+        match read {
+            Ok(Some(value)) if problems.is_empty() => return Ok(value),
+            Ok(_) => {}
+            Err(unreadable) => problems.push(unreadable),
+        }
+        Err(problems)
     }
 
     pub fn root<'a>(&'a self, node: &'a Node) -> Item<'a> {
@@ -66,10 +95,21 @@ impl<'a> Item<'a> {
         self.refuse(format!("expected {what}, found {found}"))
     }
 
+    fn wants(self, wanted: impl FnOnce() -> Wanted) {
+        if self.node.at == PROBE {
+            self.reader.wanted.set(Some(wanted()));
+        }
+    }
+
+    fn misshapen<T>(self, what: impl Display) -> Option<T> {
+        self.wants(|| Wanted::Other);
+        self.expected(what)
+    }
+
     fn scalar(self, what: impl Display) -> Option<&'a str> {
         match &self.node.kind {
             Kind::Scalar { text, .. } => Some(text),
-            _ => self.expected(what),
+            _ => self.misshapen(what),
         }
     }
 
@@ -89,6 +129,7 @@ impl<'a> Item<'a> {
 
     /// The name in `{secret: name}`.
     pub fn secret(self) -> Option<Self> {
+        self.reader.wanted_secret.update(|wanted| wanted || self.node.at == PROBE);
         match &self.node.kind {
             Kind::Map(entries) if entries.len() == 1 && entries[0].key == "secret" => {
                 Some(self.child(&entries[0]))
@@ -103,11 +144,14 @@ impl<'a> Item<'a> {
 
     pub fn integer<T: FromStr + PartialOrd + Display>(self, range: RangeInclusive<T>) -> Option<T> {
         let what = format!("a whole number from {} to {}", range.start(), range.end());
+        let bound = |bound: &T| bound.to_string().parse().ok();
+        self.wants(|| Wanted::Integer(bound(range.start()), bound(range.end())));
         let number = self.scalar(&what)?.trim().parse().ok();
         number.filter(|number| range.contains(number)).or_else(|| self.expected(what))
     }
 
     pub fn flag(self) -> Option<bool> {
+        self.wants(|| Wanted::Flag);
         match self.scalar("true or false")?.trim().to_lowercase().as_str() {
             "true" | "yes" | "on" => Some(true),
             "false" | "no" | "off" => Some(false),
@@ -116,6 +160,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn choice<T: Clone>(self, choices: &[(&str, T)]) -> Option<T> {
+        self.wants(|| Wanted::Choice(choices.iter().map(|(name, _)| name.to_string()).collect()));
         let word = self.word()?;
         let chosen = choices.iter().find(|(name, _)| *name == word);
         chosen.map(|(_, value)| value.clone()).or_else(|| {
@@ -126,11 +171,12 @@ impl<'a> Item<'a> {
 
     /// `example` shows how such a list is written.
     pub fn list(self, example: &str) -> Option<Vec<Self>> {
+        self.wants(|| Wanted::List);
         match &self.node.kind {
             Kind::List(nodes) => {
                 Some(nodes.iter().map(|node| Self { node, key_at: node.at, ..self }).collect())
             }
-            _ => self.expected(format_args!("a list, such as {example}")),
+            _ => self.misshapen(format_args!("a list, such as {example}")),
         }
     }
 
@@ -167,18 +213,24 @@ impl<'a> Item<'a> {
         }
     }
 
+    pub fn is_map(self) -> bool {
+        matches!(self.node.kind, Kind::Map(_))
+    }
+
     /// A map whose keys the user chooses.
     pub fn entries(self) -> Option<Vec<Self>> {
+        self.wants(|| Wanted::Entries);
         match &self.node.kind {
             Kind::Map(entries) => Some(entries.iter().map(|entry| self.child(entry)).collect()),
             Kind::Null => Some(Vec::new()),
-            _ => self.expected("keys and values"),
+            _ => self.misshapen("keys and values"),
         }
     }
 
     /// A map with only these keys, and any that start with `x-`, which are there to be anchors.
     pub fn section(self, keys: &[&'a str]) -> Option<Section<'a>> {
         let (items, mut misspelt) = (self.entries()?, Vec::new());
+        self.wants(|| Wanted::Keys(keys.iter().map(|key| key.to_string()).collect()));
         for item in &items {
             if !keys.contains(&item.key) && !item.key.starts_with("x-") {
                 let advice = advice(item.key, keys);
@@ -192,7 +244,11 @@ impl<'a> Item<'a> {
     }
 
     fn title(self) -> String {
-        if self.key == ROOT { ROOT.to_owned() } else { format!("`{}`", self.key) }
+        if [ROOT, DOCUMENT].contains(&self.key) {
+            self.key.to_owned()
+        } else {
+            format!("`{}`", self.key)
+        }
     }
 
     fn child(self, entry: &'a Entry) -> Self {

@@ -127,3 +127,25 @@ fn size_and_nesting_are_bounded() {
     assert!(problems("a: &a [*a]")[0].contains("its own anchor"));
     assert!(decode(&vec![b' '; MAX_FILE_BYTES + 1]).unwrap_err().message.contains("256KiB"));
 }
+
+#[test]
+fn bounds_stand_in_for_a_number_of_tasks_or_workers() {
+    let job = |workers: &str, tasks: &str| {
+        let spout = format!("{{use: generate, with: {{rate: 1}}, parallelism: {tasks}}}");
+        format!("name: a\nworkers: {workers}\nspouts:\n  in: {spout}")
+    };
+    let Work::Topology(_, plan) = read(&job("{max: 3}", "{min: 2, max: 8}"), &[]).unwrap().work
+    else {
+        panic!("read as commands");
+    };
+    assert_eq!((plan.settings.workers, &plan.settings.worker_bounds), (1, &Some(1..=3)));
+    assert_eq!((plan.components[0].tasks.len(), &plan.components[0].bounds), (2, &Some(2..=8)));
+    for (workers, tasks, cause) in [
+        ("1", "{min: 4, max: 2}", "max: expected a whole number from 4"),
+        ("{max: 2}", "2", "2:1 workers follow the number of tasks"),
+        ("{max: 9}", "{max: 8}", "2:1 9 workers are more than the 8 tasks"),
+    ] {
+        let found = problems(&job(workers, tasks));
+        assert!(found.len() == 1 && found[0].contains(cause), "{found:?}");
+    }
+}

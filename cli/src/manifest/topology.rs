@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use squall_protocol::units::parse_size;
-use squall_topology::plan::{MAX_TASKS, Plan};
+use squall_topology::plan::Plan;
 use squall_topology::{Guarantee, Topology};
 
 use super::common::{self, Common};
@@ -115,8 +115,9 @@ fn guarantee(root: &Section) -> Guarantee {
 
 fn settings(root: &Section, topology: &mut Topology) {
     root.get("kind").and_then(|kind| kind.choice(&[("topology", ())]));
-    if let Some(workers) = root.get("workers").and_then(|item| item.integer(1..=MAX_TASKS)) {
+    if let Some((workers, bounds)) = root.get("workers").and_then(common::scale) {
         topology.workers(workers);
+        bounds.map(|bounds| topology.autoscale_workers(bounds));
     }
     let timeout = root.get("message_timeout").and_then(|item| match item.word()? {
         "never" => Some(None),

@@ -57,9 +57,12 @@ pub fn parse(
         }
     }
     if let Some(second) = documents.get(1) {
-        return Err(Problem::new(second.at, "a second document starts here: a file holds one job"));
+        return Err(Problem::new(
+            second.at,
+            "a second document starts here: a file holds only one",
+        ));
     }
-    documents.pop().ok_or_else(|| Problem::new(Position::START, "the manifest is empty"))
+    documents.pop().ok_or_else(|| Problem::new(Position::START, "the file is empty"))
 }
 
 /// A no-break space, as pasted from a web page, looks right and trips the parser further on.

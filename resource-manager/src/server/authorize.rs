@@ -48,6 +48,7 @@ pub fn authorize(
     let allowed = match call {
         Redeem(_) => true,
         DescribeCluster(_) | WatchManagers(_) => *who != Who::Stranger,
+        ReadClock(_) => matches!(who, Who::Member(_)),
         RemoveManager(_) | Backup(_) => is_admin,
         Renew(_) => matches!(who, Who::Member(_)) && !caller.is_bearer(state),
         WhoAmI(_) | ShowAuthority(_) => matches!(who, Who::Member(_)),
@@ -98,7 +99,7 @@ pub fn authorize(
         }),
 
         // These name no job: a master can speak only of its own.
-        RunJob(_) | ReadRecord(_) | WriteRecord(_) => {
+        RunJob(_) | ReadRecord(_) | WriteRecord(_) | Rescale(_) => {
             matches!(who, Who::Container { is_master: true, .. })
         }
 

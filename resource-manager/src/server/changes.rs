@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use squall_protocol::job::JobSpec;
-use squall_protocol::manager::{Rebalance, Revised, Rollback, Submit, Update, WatchNode};
+use squall_protocol::manager::{Rebalance, Rescale, Revised, Rollback, Submit, Update, WatchNode};
 use squall_protocol::{JobId, Refusal};
 use squall_transport::Result;
 
@@ -39,9 +39,15 @@ impl Exchange<'_> {
         self.sender.reply::<Rebalance>(&Revised { job, revision }).await
     }
 
+    pub(super) async fn rescale(&mut self, Rescale { attempt, layout }: Rescale) -> Result<()> {
+        let job = self.caller.job();
+        self.check_change(job, |job| Some(job.rebalanced(layout.clone(), false)))?;
+        self.write::<Rescale>(Command::Rescale { job, attempt, layout }).await
+    }
+
     pub(super) async fn roll_back(&mut self, Rollback { job, patience }: Rollback) -> Result<()> {
         let job = self.find_job(job).await?;
-        self.check_change(job, |job| job.previous.clone().filter(|_| job.underway.is_none()))?;
+        self.check_change(job, |job| job.previous.clone().filter(|_| job.is_open_to_change()))?;
         let revision = self.commit(Command::Rollback { job, patience }).await? as u32;
         self.sender.reply::<Rollback>(&Revised { job, revision }).await
     }

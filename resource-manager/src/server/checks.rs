@@ -52,6 +52,7 @@ pub fn check_call(call: &ManagerCall) -> Result<(), Refusal> {
             check_job(&call.spec)
         }
         ManagerCall::Rebalance(call) => check_layout(&call.layout),
+        ManagerCall::Rescale(call) => check_layout(&call.layout),
         ManagerCall::Tap(call) => size("the component", call.component.len(), MAX_LABEL_BYTES),
         ManagerCall::Drpc(call) => {
             size("the function's name", call.function.len(), MAX_LABEL_BYTES)?;

@@ -25,7 +25,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use squall_protocol::access::Identity;
-use squall_protocol::cluster::ShowAuthority;
+use squall_protocol::cluster::{ReadClock, ShowAuthority};
 use squall_protocol::manager::*;
 use squall_protocol::{BlobHash, Call, ManagerId, Refusal, Request, RequestId, TenantName};
 use squall_transport::{
@@ -300,6 +300,7 @@ impl Exchange<'_> {
                 self.server.confirm_leadership().await?;
                 self.sender.reply::<DescribeCluster>(&self.server.describe_cluster()).await
             }
+            ManagerCall::ReadClock(_) => self.sender.reply::<ReadClock>(&now().unix).await,
             ManagerCall::ShowAuthority(_) => {
                 let certificate = self.server.authority.certificate().to_vec();
                 self.sender.reply::<ShowAuthority>(&certificate).await
@@ -324,6 +325,7 @@ impl Exchange<'_> {
             }
             ManagerCall::Update(call) => self.update(call).await,
             ManagerCall::Rebalance(call) => self.rebalance(call).await,
+            ManagerCall::Rescale(call) => self.rescale(call).await,
             ManagerCall::Rollback(call) => self.roll_back(call).await,
             ManagerCall::DrainNode(DrainNode { node, within }) => {
                 self.write::<DrainNode>(Command::DrainNode { node, within }).await

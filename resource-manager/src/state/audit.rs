@@ -6,9 +6,11 @@ use serde::{Deserialize, Serialize};
 use squall_protocol::access::{AuditEntry, Role};
 use squall_protocol::{CredentialId, Refusal, TenantName};
 
-use super::{State, Step, next, revoked};
+use super::{Job, State, Step, next, revoked};
 
 const ENTRIES_REMEMBERED: usize = 2000;
+/// How the name of such an author starts. A person's has no space before its role.
+const MASTER: &str = "master of job ";
 
 /// Entries are kept by their author's tenant, so that a busy tenant pushes out only its own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,12 +28,25 @@ pub struct Author {
 impl AuditLog {
     pub(super) fn record(&mut self, step: &Step, tenant: Option<&TenantName>, action: String) {
         let Some(author) = &step.by else { return };
-        let entries = self.by_author.entry(author.tenant.clone()).or_default();
+        let who = author.name.clone();
+        self.push(
+            author.tenant.clone(),
+            AuditEntry { at: step.at, who, tenant: tenant.cloned(), action },
+        );
+    }
+
+    pub(super) fn record_by_master(&mut self, step: &Step, job: &Job, action: String) {
+        let (who, tenant) = (format!("{MASTER}{}", job.name), Some(job.tenant.clone()));
+        self.push(tenant.clone(), AuditEntry { at: step.at, who, tenant, action });
+    }
+
+    fn push(&mut self, authors: Option<TenantName>, entry: AuditEntry) {
+        let entries = self.by_author.entry(authors).or_default();
+        // A master acts unattended, and must not push out the record of what people did.
         if entries.len() == ENTRIES_REMEMBERED {
-            entries.pop_front();
+            let by_master = entries.iter().position(|(_, it)| it.who.starts_with(MASTER));
+            entries.remove(by_master.filter(|at| *at < ENTRIES_REMEMBERED * 9 / 10).unwrap_or(0));
         }
-        let entry =
-            AuditEntry { at: step.at, who: author.name.clone(), tenant: tenant.cloned(), action };
         entries.push_back((next(&mut self.last), entry));
     }
 

@@ -179,6 +179,11 @@ pub enum Command {
     /// Revokes the credential of a manager that has lost its seat.
     RemoveManager(ManagerId),
     NoteBackup,
+    Rescale {
+        job: JobId,
+        attempt: u32,
+        layout: Layout,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

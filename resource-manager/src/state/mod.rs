@@ -146,6 +146,9 @@ impl State {
             Command::Rebalance { job, layout, reset, patience } => {
                 return self.rebalance(step, job, (layout, reset), patience);
             }
+            Command::Rescale { job, attempt, layout } => {
+                return self.rescale(step, job, attempt, layout);
+            }
             Command::Rollback { job, patience } => return self.roll_back(step, job, patience),
             Command::Advance { job, revision, verdict } => {
                 self.advance(step, job, revision, verdict)?

@@ -15,8 +15,10 @@ use squall_protocol::{JobId, Name, Refusal, TenantName, UnixMillis};
 use super::{Change, Job, Outcome, State, Step, after};
 use crate::format::encoded_len;
 use crate::scheduler::suits;
+use crate::words::clip;
 
 const CHANGES_REMEMBERED: usize = 8;
+const AUTOSCALE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Underway {
@@ -75,6 +77,15 @@ impl Job {
         self.underway.is_some() && self.successor().is_none()
     }
 
+    /// Whether no change is under way but one that its master asked for, which would give way.
+    pub fn is_open_to_change(&self) -> bool {
+        self.underway.is_none() || self.last_changed_itself()
+    }
+
+    fn last_changed_itself(&self) -> bool {
+        self.changes.last().is_some_and(|change| change.kind == ChangeKind::Autoscale)
+    }
+
     /// All that it runs or could return to. Each holds a reference to its artifacts.
     pub fn specs(&self) -> impl Iterator<Item = &JobSpec> {
         let successor = self.successor().map(|(_, spec)| spec);
@@ -113,6 +124,14 @@ impl Job {
         let change = self.changes.last_mut().expect("a change is under way");
         (change.phase, change.reason) = (phase, reason);
     }
+}
+
+fn check_layout(spec: JobSpec) -> Result<JobSpec, Refusal> {
+    if encoded_len(&spec.layout) > MAX_LABEL_BYTES {
+        let text = "the job has too many overrides: drop the earlier ones with --reset";
+        return Err(Refusal::Limit(text.to_owned()));
+    }
+    Ok(spec)
 }
 
 impl State {
@@ -163,24 +182,44 @@ impl State {
         (layout, reset): (Layout, bool),
         patience: Duration,
     ) -> Outcome {
-        let spec = self.job_to_change(id)?.rebalanced(layout, reset);
-        if encoded_len(&spec.layout) > MAX_LABEL_BYTES {
-            let text = "the job has too many overrides: drop the earlier ones with --reset";
-            return Err(Refusal::Limit(text.to_owned()));
-        }
+        let spec = check_layout(self.job_to_change(id)?.rebalanced(layout, reset))?;
         self.begin_change(step, id, ChangeKind::Rebalance, spec, patience)
+    }
+
+    pub(super) fn rescale(
+        &mut self,
+        step: &mut Step,
+        id: JobId,
+        attempt: u32,
+        layout: Layout,
+    ) -> Outcome {
+        let job = self.job_to_change(id)?;
+        if job.attempt != attempt || job.underway.is_some() {
+            return Err(Refusal::Conflict("the job is being changed already".to_owned()));
+        }
+        let mut numbers = layout.to_string();
+        clip(&mut numbers, 200);
+        let spec = check_layout(job.rebalanced(layout, false))?;
+        let revision =
+            self.begin_change(step, id, ChangeKind::Autoscale, spec, AUTOSCALE_PATIENCE)?;
+        let job = &self.jobs[&id];
+        let action =
+            format!("began to autoscale job {} to revision {revision}: {numbers}", job.name);
+        self.audit.record_by_master(step, job, action);
+        Ok(revision)
     }
 
     pub(super) fn roll_back(&mut self, step: &mut Step, id: JobId, patience: Duration) -> Outcome {
         let job = self.job_to_change(id)?;
-        let Some(spec) = job.fallback().or(job.previous.as_ref()).cloned() else {
+        let fallback = job.fallback().filter(|_| !job.is_open_to_change());
+        let Some(spec) = fallback.or(job.previous.as_ref()).cloned() else {
             self.check_at_rest(job)?;
             return Err(Refusal::Conflict(format!(
                 "job {} has no earlier revision to return to",
                 job.name
             )));
         };
-        if job.fallback().is_none() {
+        if fallback.is_none() {
             return self.begin_change(step, id, ChangeKind::Rollback, spec, patience);
         }
         // A revision on trial is not asked to hand over: it may be the very thing that is wrong.
@@ -194,6 +233,7 @@ impl State {
     fn check_at_rest(&self, job: &Job) -> Result<(), Refusal> {
         let advice = match job.underway.as_ref().map(|underway| &underway.stage) {
             None | Some(Stage::RollingBack) => return Ok(()),
+            _ if job.is_open_to_change() => return Ok(()),
             Some(Stage::Waiting { .. }) => "wait until that is over",
             Some(Stage::Trial { .. }) => {
                 "wait until that is over, or end it with `squall rollback`"
@@ -218,6 +258,9 @@ impl State {
         let action = format!("began the {kind} of job {} to revision {revision}", job.name);
         self.audit.record(step, Some(&tenant), action);
         self.reference_artifacts(step.at, &tenant, &successor.artifacts, 1);
+        if self.jobs[&id].last_changed_itself() {
+            self.settle_change(step, id, &format!("it gave way to the {kind}"));
+        }
         let job = self.job_mut(id);
         if job.underway.is_some() {
             job.note_phase(ChangePhase::RolledBack);
@@ -278,7 +321,11 @@ impl State {
             (Stage::Trial { fallback }, Verdict::Keep) => {
                 job.note_phase(ChangePhase::Done);
                 unsaved = job.set_aside.take();
-                (job.previous.replace(fallback), Change::Job(id))
+                // `rollback` undoes what a person did, however often the job has scaled since.
+                match job.last_changed_itself() {
+                    true => (Some(fallback), Change::Job(id)),
+                    false => (job.previous.replace(fallback), Change::Job(id)),
+                }
             }
             (Stage::RollingBack, Verdict::Restored) => {
                 job.note_phase(ChangePhase::RolledBack);

@@ -70,7 +70,10 @@ fn changed(mut quota: Quota, change: QuotaChange) -> Quota {
 }
 
 fn check_quota(name: &TenantName, quota: &Quota) -> Result<(), Refusal> {
-    let problem = if !quota.guarantee.fits_in(quota.max) {
+    let promised = [quota.guarantee.millicores, quota.guarantee.memory_bytes];
+    let problem = if promised.contains(&u64::MAX) {
+        "its guarantee cannot be unlimited".to_owned()
+    } else if !quota.guarantee.fits_in(quota.max) {
         format!("its guarantee ({}) is above its maximum ({})", quota.guarantee, quota.max)
     } else if quota.weight_milli == 0 {
         "its weight must be at least 0.001".to_owned()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use squall_protocol::access::{Hidden, TokenRole};
-use squall_protocol::cluster::{Backup, RemoveManager, ShowAuthority, WatchManagers};
+use squall_protocol::cluster::{Backup, ReadClock, RemoveManager, ShowAuthority, WatchManagers};
 use squall_protocol::container::NodeGrant;
 use squall_protocol::job::JobRef;
 use squall_protocol::manager::*;
@@ -135,6 +135,7 @@ fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
         row(Provision { grant: target.id, public_key: None }, &[Host]),
         row(RunJob { attempt: 1 }, MASTERS),
         row(ReadRecord, MASTERS),
+        row(Rescale { attempt: 0, layout: Default::default() }, MASTERS),
         row(
             WriteRecord {
                 attempt: 1,
@@ -144,6 +145,7 @@ fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
         ),
         row(Peer, &[Manager]),
         row(Bearer { token: absent, secret: Hidden(vec![1]), call: Hidden(vec![]) }, &[Manager]),
+        row(ReadClock, &members),
         row(WhoAmI, &members),
         row(ShowAuthority, &members),
     ]

@@ -155,6 +155,7 @@ impl Driver {
                     None => self.latest.push(update),
                 }
             }
+            Action::Rescale(_) => unreachable!("no simulated job has bounds"),
             Action::Collect(..) => unreachable!("no simulated job has a bucket"),
             Action::WriteRecord(record) => {
                 let record = Record { version: self.record_version, ..record };

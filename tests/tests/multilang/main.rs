@@ -1,10 +1,11 @@
 //! Components in other languages, on real workers.
 //!
-//! These need `python3` with pystorm, streamparse and venv, `node` and `ruby` on the `PATH`.
+//! These need `python3` with pystorm, streamparse, jsonschema and venv, `node` and `ruby` on the `PATH`.
 
 mod examples;
 mod faults;
 mod languages;
+mod manual;
 mod requirements;
 mod storm;
 

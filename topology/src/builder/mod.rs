@@ -2,6 +2,7 @@
 
 mod validate;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,7 @@ struct Draft {
     /// The fields that the bolt's input type needs.
     reads: &'static [&'static str],
     parallelism: u32,
+    bounds: Option<RangeInclusive<u32>>,
     streams: Streams,
     inputs: Vec<(Source, Grouping)>,
     tick: Option<Duration>,
@@ -82,6 +84,14 @@ impl Topology {
     /// The number of worker processes. Default: 1.
     pub fn workers(&mut self, workers: u32) -> &mut Self {
         self.settings.workers = workers;
+        self
+    }
+
+    /// Has the number of workers go from the least to the most of these as the components that
+    /// [autoscale](BoltSettings::autoscale) do, as far as the tenant's quota allows.
+    pub fn autoscale_workers(&mut self, workers: RangeInclusive<u32>) -> &mut Self {
+        self.settings.workers = self.settings.workers.max(*workers.start()).min(*workers.end());
+        self.settings.worker_bounds = Some(workers);
         self
     }
 
@@ -201,6 +211,7 @@ impl Topology {
             factory,
             reads,
             parallelism: 1,
+            bounds: None,
             streams,
             inputs,
             tick,
@@ -221,6 +232,14 @@ macro_rules! component_settings {
             /// The number of tasks. Default: 1.
             pub fn parallelism(&mut self, tasks: u32) -> &mut Self {
                 self.0.parallelism = tasks;
+                self
+            }
+
+            /// Has the number of tasks follow the load, within these bounds. It starts at the
+            /// least, or at a [`parallelism`](Self::parallelism) that is given too.
+            pub fn autoscale(&mut self, tasks: RangeInclusive<u32>) -> &mut Self {
+                self.0.parallelism = self.0.parallelism.max(*tasks.start()).min(*tasks.end());
+                self.0.bounds = Some(tasks);
                 self
             }
 

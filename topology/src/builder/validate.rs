@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -61,6 +62,7 @@ pub(super) fn validate(topology: Topology) -> Result<Program, Problems> {
     let mut components = resolve(&drafts, &mut problems);
     check_state(&settings, &drafts, &mut components, &mut problems);
     check_settings(&settings, &drafts, &mut problems);
+    check_bounds(&settings, &drafts, &mut problems);
     check_readers(&drafts, &components, &mut problems);
     match name {
         Ok(name) if problems.0.is_empty() => Ok(Program {
@@ -105,6 +107,34 @@ fn check_settings(settings: &Settings, drafts: &[Draft], problems: &mut Problems
         settings.max_tuple_bytes <= plan::TUPLE_BYTES_CEILING,
         &"the limit on a tuple's size may be 1GiB at most",
     );
+}
+
+fn check_bounds(settings: &Settings, drafts: &[Draft], problems: &mut Problems) {
+    const WRONG: &str = "must be at least 1, with the least first";
+    let is_wrong = |bounds: &RangeInclusive<u32>| bounds.is_empty() || *bounds.start() == 0;
+    for draft in drafts.iter().filter(|draft| draft.bounds.iter().any(is_wrong)) {
+        problems.of(draft, None, format!("the bounds on its tasks {WRONG}"));
+    }
+    let bounded = || drafts.iter().filter_map(|draft| draft.bounds.as_ref());
+    let utmost = drafts.iter().map(|it| it.bounds.as_ref().map_or(it.parallelism, |it| *it.end()));
+    let utmost: u64 = utmost.map(u64::from).sum();
+    if bounded().next().is_some() && utmost > plan::MAX_TASKS.into() {
+        problems
+            .of_job(format!("it could grow to {utmost} tasks; the limit is {}", plan::MAX_TASKS));
+    }
+    match &settings.worker_bounds {
+        Some(bounds) if is_wrong(bounds) => {
+            problems.of_job(format!("the bounds on workers {WRONG}"))
+        }
+        Some(_) if bounded().next().is_none() => {
+            problems.of_job("workers follow the number of tasks: give a component bounds too")
+        }
+        Some(bounds) if u64::from(*bounds.end()) > utmost => problems.of_job(format!(
+            "{} workers are more than the {utmost} tasks that it can grow to",
+            bounds.end()
+        )),
+        _ => {}
+    }
 }
 
 fn check_components(drafts: &[Draft], problems: &mut Problems) {
@@ -167,8 +197,15 @@ fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
         let tasks = next_task..next_task.saturating_add(draft.parallelism);
         next_task = tasks.end;
         let (name, tick) = (draft.name.clone(), draft.tick);
-        let event_time = draft.event_time.clone();
-        components.push(Component { name, tasks, tick, event_time, ..Component::default() });
+        let (event_time, bounds) = (draft.event_time.clone(), draft.bounds.clone());
+        components.push(Component {
+            name,
+            tasks,
+            bounds,
+            tick,
+            event_time,
+            ..Component::default()
+        });
     }
 
     // A component whose streams are unknown is not blamed again on each of its readers.

@@ -1,36 +1,36 @@
 //! A tenant's settings, as flags and as YAML.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
-use serde::Deserialize;
 use squall_protocol::tenant::QuotaChange;
-use squall_protocol::units::{format_size, parse_cpu, parse_size};
+use squall_protocol::units::{parse_cpu, parse_size};
 use squall_protocol::{Name, TenantName};
 
-const FORMAT: u32 = 1;
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::manifest::reader::{Item, all};
+use crate::manifest::{check_version, read_document};
 
-#[derive(Args, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+const UNLIMITED: u64 = u64::MAX;
+const KEYS: &[&str] =
+    &["guarantee", "max", "weight", "storage", "max_jobs", "request_rate", "max_upload", "volumes"];
+
+#[derive(Args)]
 pub struct Settings {
     /// What it can always get back, such as cpu=2,memory=4GiB
     #[arg(long, value_name = "RESOURCES")]
+    #[arg(value_parser = |text: &str| Amounts::parse(text)?.as_guarantee())]
     guarantee: Option<Amounts>,
-    /// The most it can use, such as cpu=8,memory=unlimited
-    #[arg(long, value_name = "RESOURCES")]
+    /// The most it can use, such as cpu=8,memory=16GiB, or unlimited
+    #[arg(long, value_name = "RESOURCES", value_parser = Amounts::parse)]
     max: Option<Amounts>,
     /// Its share of idle capacity, beside its siblings'
-    #[arg(long)]
-    weight: Option<Weight>,
+    #[arg(long, value_parser = parse_weight)]
+    weight: Option<u32>,
     /// Room for its artifacts
-    #[arg(long, value_name = "SIZE")]
-    storage: Option<Size>,
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    storage: Option<u64>,
     /// How many jobs it can have at a time
     #[arg(long, value_name = "N")]
     max_jobs: Option<u32>,
@@ -38,14 +38,13 @@ pub struct Settings {
     #[arg(long, value_name = "N")]
     request_rate: Option<u32>,
     /// The largest artifact it can upload
-    #[arg(long, value_name = "SIZE")]
-    max_upload: Option<Size>,
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_upload: Option<u64>,
     /// A volume that it may use; repeat it to name them all
     #[arg(long = "volume", value_name = "NAME")]
     volumes: Option<Vec<Name>>,
     /// Take all its volumes away
     #[arg(long, conflicts_with = "volumes")]
-    #[serde(skip)]
     no_volumes: bool,
 }
 
@@ -53,70 +52,69 @@ impl From<Settings> for QuotaChange {
     fn from(it: Settings) -> Self {
         let (guarantee, max) = (it.guarantee.unwrap_or_default(), it.max.unwrap_or_default());
         Self {
-            guarantee_millicores: guarantee.cpu.map(|cpu| cpu.0),
-            guarantee_memory_bytes: guarantee.memory.map(|size| size.0),
-            max_millicores: max.cpu.map(|cpu| cpu.0),
-            max_memory_bytes: max.memory.map(|size| size.0),
-            weight_milli: it.weight.map(|weight| weight.0),
-            storage_bytes: it.storage.map(|size| size.0),
+            guarantee_millicores: guarantee.cpu,
+            guarantee_memory_bytes: guarantee.memory,
+            max_millicores: max.cpu,
+            max_memory_bytes: max.memory,
+            weight_milli: it.weight,
+            storage_bytes: it.storage,
             max_jobs: it.max_jobs,
             requests_per_second: it.request_rate,
-            max_upload_bytes: it.max_upload.map(|size| size.0),
+            max_upload_bytes: it.max_upload,
             volumes: it.volumes.or(it.no_volumes.then(Vec::new)).map(FromIterator::from_iter),
         }
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Copy, Default)]
 struct Amounts {
-    cpu: Option<Cpu>,
-    memory: Option<Size>,
+    cpu: Option<u64>,
+    memory: Option<u64>,
 }
 
-impl FromStr for Amounts {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
+impl Amounts {
+    fn parse(text: &str) -> Result<Self> {
         let mut amounts = Self::default();
         for part in text.split(',') {
-            match part.trim().split_once('=') {
-                Some(("cpu", cpu)) => amounts.cpu = Some(cpu.parse()?),
-                Some(("memory", memory)) => amounts.memory = Some(memory.parse()?),
+            match (part.trim(), part.trim().split_once('=')) {
+                ("unlimited", _) => {
+                    (amounts.cpu, amounts.memory) = (Some(UNLIMITED), Some(UNLIMITED))
+                }
+                (_, Some(("cpu", text))) => amounts.cpu = Some(cpu(text)?),
+                (_, Some(("memory", text))) => amounts.memory = Some(size(text)?),
                 _ => bail!("write cpu=CORES, memory=SIZE or both, such as cpu=2,memory=4GiB"),
             }
         }
         Ok(amounts)
     }
+
+    fn read(item: Item) -> Option<Self> {
+        if !item.is_map() {
+            return item.parse(Self::parse);
+        }
+        let section = item.section(&["cpu", "memory"])?;
+        Some(Self {
+            cpu: section.get("cpu").and_then(|it| it.parse(cpu)),
+            memory: section.get("memory").and_then(|it| it.parse(size)),
+        })
+    }
+
+    fn as_guarantee(self) -> Result<Self> {
+        ensure!(
+            ![self.cpu, self.memory].contains(&Some(UNLIMITED)),
+            "no cluster can guarantee an unlimited amount: give a number, or set only `max`"
+        );
+        Ok(self)
+    }
 }
 
-/// Declares a number that clap and serde both read from text.
-macro_rules! written {
-    ($name:ident($inner:ty), $parse:expr) => {
-        #[derive(Clone, Deserialize)]
-        #[serde(try_from = "String")]
-        struct $name($inner);
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                Ok(Self($parse(text)?))
-            }
-        }
-
-        impl TryFrom<String> for $name {
-            type Error = Error;
-
-            fn try_from(text: String) -> Result<Self> {
-                text.parse()
-            }
-        }
-    };
+fn cpu(text: &str) -> Result<u64> {
+    Ok(if text == "unlimited" { UNLIMITED } else { parse_cpu(text)? })
 }
-written!(Cpu(u64), |text| if text == "unlimited" { Ok(u64::MAX) } else { parse_cpu(text) });
-written!(Size(u64), |text| if text == "unlimited" { Ok(u64::MAX) } else { parse_size(text) });
-written!(Weight(u32), parse_weight);
+
+fn size(text: &str) -> Result<u64> {
+    Ok(if text == "unlimited" { UNLIMITED } else { parse_size(text)? })
+}
 
 /// In thousandths.
 fn parse_weight(text: &str) -> Result<u32> {
@@ -126,22 +124,34 @@ fn parse_weight(text: &str) -> Result<u32> {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct TenantsFile {
-    version: Option<u32>,
-    tenants: BTreeMap<TenantName, Option<Settings>>,
+pub fn read_file(path: &Path) -> Result<Vec<(TenantName, QuotaChange)>> {
+    read_document(path, |root| {
+        check_version(root)?;
+        all(root.section(&["version", "tenants"])?.require("tenants")?.entries()?, |tenant| {
+            let name = TenantName::from_str(tenant.key)
+                .inspect_err(|error| tenant.reader.report(tenant.key_at, error.to_string()));
+            let settings = read_settings(tenant);
+            Some((name.ok()?, settings?.into()))
+        })
+    })
 }
 
-pub fn read_file(path: &Path) -> Result<Vec<(TenantName, QuotaChange)>> {
-    let name = path.display();
-    let mut text = String::new();
-    (File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)))
-        .with_context(|| format!("cannot read {name}"))?;
-    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{name} is over {}", format_size(MAX_FILE_BYTES));
-    let file: TenantsFile =
-        serde_saphyr::from_str(&text).map_err(|error| anyhow!("cannot use {name}: {error}"))?;
-    ensure!(file.version <= Some(FORMAT), "{name} is for a newer release of Squall: upgrade");
-    let change = |(tenant, it): (_, Option<Settings>)| (tenant, it.unwrap_or_default().into());
-    Ok(file.tenants.into_iter().map(change).collect())
+fn read_settings(tenant: Item) -> Option<Settings> {
+    let section = tenant.section(KEYS)?;
+    let count = |key| section.get(key).and_then(|it| it.integer(0..=u32::MAX));
+    let bytes = |key| section.get(key).and_then(|it| it.parse(size));
+    let guarantee =
+        |item: Item| Amounts::read(item)?.as_guarantee().map_or_else(|why| item.refuse(why), Some);
+    let volumes = |item: Item| all(item.list("[datasets]")?, |name| name.parse(str::parse));
+    Some(Settings {
+        guarantee: section.get("guarantee").and_then(guarantee),
+        max: section.get("max").and_then(Amounts::read),
+        weight: section.get("weight").and_then(|it| it.parse(parse_weight)),
+        storage: bytes("storage"),
+        max_jobs: count("max_jobs"),
+        request_rate: count("request_rate"),
+        max_upload: bytes("max_upload"),
+        volumes: section.get("volumes").and_then(volumes),
+        no_volumes: false,
+    })
 }

@@ -209,3 +209,28 @@ fn an_update_keeps_a_rebalance_unless_it_changes_the_workers_itself() {
     next.smallest_unit.count = 3;
     assert_eq!(bench.job().updated(next).layout, Layout { workers: None, ..layout });
 }
+
+#[test]
+fn autoscaling_gives_way_to_a_rollback_and_is_never_what_it_returns_to() {
+    for steps_taken in 0..3 {
+        let mut bench = Bench::on_trial(|_| {});
+        bench.run(2);
+        bench.pass(30);
+        let layout = Layout { workers: Some(2), ..Layout::default() };
+        bench.commit(Command::Rescale { job: JOB, attempt: bench.attempt(), layout });
+        if steps_taken > 0 {
+            bench.answer(Ok(()));
+        }
+        if steps_taken > 1 {
+            bench.run(2);
+            bench.pass(30);
+        }
+        let phases = [ChangePhase::Waiting, ChangePhase::Trial, ChangePhase::Done];
+        assert_eq!((bench.change().revision, bench.change().phase), (3, phases[steps_taken]));
+
+        bench.commit(Command::Rollback { job: JOB, patience: PATIENCE });
+        assert!(bench.job().changes[1].phase.is_over());
+        bench.answer(Ok(()));
+        assert_eq!((bench.job().revision, &bench.job().spec), (4, &spec(PROGRAM)));
+    }
+}

@@ -1,7 +1,9 @@
 //! The `squall` command: each of its commands, and what it says to bad input.
 
+mod adoption;
 mod bad_input;
 mod failover;
+mod interface;
 mod jobs;
 mod local;
 mod logins;

@@ -34,6 +34,10 @@ fn flags_and_a_file_set_the_same_quota() {
     assert_eq!(changed["max"]["cpu"], Value::Null);
     assert_eq!((&changed["volumes"], &changed["weight"]), (&json!([]), &json!(2.5)));
     assert_says(&cluster.ok(&["tenant", "list"]), "cpu=0.5,memory=1GiB");
+    cluster.write("tenants.yaml", "tenants: {file: {max: unlimited}}");
+    cluster.ok(&["tenant", "apply", "tenants.yaml"]);
+    assert_eq!(tenant(&cluster, "file").unwrap()["max"], json!({"cpu": null, "memory": null}));
+    assert_eq!(cluster.run(&["tenant", "set", "a", "--guarantee", "unlimited"]).code, Some(2));
     cluster.ok(&["tenant", "remove", "bare"]);
     assert_eq!(tenant(&cluster, "bare"), None);
 }
@@ -41,11 +45,17 @@ fn flags_and_a_file_set_the_same_quota() {
 #[test]
 fn a_wrong_tenants_file_names_the_cause_and_changes_nothing() {
     let cluster = squall!().cluster().agents(0).start();
-    for (settings, cause) in [("{wieght: 2}", "wieght"), ("{storage: 20}", "not a size")] {
+    for (settings, cause) in [
+        ("{wieght: 2}", "did you mean `weight`?"),
+        ("{storage: 20}", "not a size"),
+        ("{guarantee: {cpu: unlimited}}", "guarantee an unlimited amount"),
+        ("{max: [8]}", "max: expected"),
+        ("{max: 8]", "not valid YAML"),
+    ] {
         let file = cluster.write("tenants.yaml", format!("tenants:\n  a:\n  b: {settings}\n"));
         let error = cluster.fails(&["tenant", "apply", &file]);
         assert_says(&error, cause);
-        assert_says(&error, "line 3");
+        assert_says(&error, "tenants.yaml:3:");
     }
     assert_eq!(tenant(&cluster, "a"), None);
 }

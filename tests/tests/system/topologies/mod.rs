@@ -2,6 +2,7 @@
 
 mod access;
 mod acking;
+mod autoscaling;
 mod drpc;
 mod examples;
 mod flow;
