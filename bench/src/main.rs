@@ -1,5 +1,6 @@
 //! Benchmarks, beside their peers. Every run checks its answer.
 
+mod autoscale;
 mod changes;
 mod connectors;
 mod control;
@@ -28,6 +29,7 @@ fn workloads() -> impl Iterator<Item = &'static Workload> {
         connectors::WORKLOADS,
         control::WORKLOADS,
         changes::WORKLOADS,
+        autoscale::WORKLOADS,
     ]
     .into_iter()
     .flatten()
