@@ -61,10 +61,23 @@ pub fn cannot_run(program: &std::ffi::OsStr) -> String {
         " (its #! line ends in a carriage return: save it with LF line endings)".to_owned()
     } else if let Some(interpreter) = first_line.strip_prefix("#!") {
         format!(" (a script for {:?})", interpreter.trim())
+    } else if name == "streamparse_run" {
+        " (install streamparse on the nodes, or list it in a requirements file and name that in \
+         the setting `squall.python.requirements`)"
+            .to_owned()
     } else if !exists && name.contains(' ') {
         " (give the program and each argument as an item of the list)".to_owned()
     } else {
         String::new()
     };
     format!("cannot run {program:?}{hint}")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_missing_streamparse_names_the_setting_that_installs_it() {
+        let error = super::cannot_run("streamparse_run".as_ref());
+        assert!(error.contains("`squall.python.requirements`"), "{error}");
+    }
 }

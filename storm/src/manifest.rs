@@ -25,6 +25,12 @@ const SERIALIZER: &str = "topology.multilang.serializer";
 
 pub fn translate(mut topology: Topology, folder: PathBuf, target: Target) -> Result<Translation> {
     let mut notes = Vec::new();
+    for (reader, bolt) in &topology.bolts {
+        for (from, _) in bolt.inputs.keys() {
+            let is_unfed = topology.bolts.get(from).is_some_and(|source| source.inputs.is_empty());
+            ensure!(!is_unfed, "bolt `{from}` has no input, and `{reader}` reads it: give it one");
+        }
+    }
     topology.bolts.retain(|name, bolt| {
         if bolt.inputs.is_empty() {
             notes.push(format!("bolt `{name}` has no input, and is left out"));

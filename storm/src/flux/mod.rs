@@ -32,13 +32,13 @@ pub struct Options<'a> {
 /// Whether the file is YAML with a shape that Flux has and a manifest has not.
 pub fn recognizes(path: &Path) -> bool {
     file::outline(path).is_ok_and(|root| {
-        let names_classes = |key| {
-            let items = root[key].as_array();
-            items.is_some_and(|items| items.iter().any(|item| item.get("className").is_some()))
+        let lists_vertices = |key| {
+            let mut items = root[key].as_array().into_iter().flatten();
+            items.any(|item| item.get("className").or(item.get("id")).is_some())
         };
         let has_own_key = root["includes"].is_array() || root["topologySource"].is_object();
         !root["spouts"].is_object()
-            && (has_own_key || ["spouts", "bolts"].into_iter().any(names_classes))
+            && (has_own_key || ["spouts", "bolts"].into_iter().any(lists_vertices))
     })
 }
 

@@ -169,6 +169,12 @@ fn every_java_class_is_refused_by_name_with_the_nearest_built_in() {
 fn a_malformed_file_is_refused_with_the_cause() {
     let cases = [
         ("parallelism: 3", "paralelism: 3", "line 11"),
+        ("className:", "classname:", "classname"),
+        (
+            "streams:\n- {from: lines",
+            "- {id: idle, className: a.Idle}\nstreams:\n- {from: idle",
+            "bolt `idle` has no input, and `cut` reads it",
+        ),
         ("parallelism: 3", "parallelism: many", "line 11"),
         ("parallelism: 3", "parallelism: 0", "bolt `cut`: parallelism"),
         ("parallelism: 3", "parallelism: ${n}", "line 11: ${n} has no value"),
@@ -196,6 +202,7 @@ fn a_malformed_file_is_refused_with_the_cause() {
 fn only_flux_is_taken_for_flux() {
     let is_flux = |text| recognizes(&folder_with(&[("t.yaml", text)]).path().join("t.yaml"));
     assert!(is_flux(WORDS) && is_flux("includes: [{file: ${part}}]"));
+    assert!(is_flux("spouts: [{id: a, classname: b}]"));
     let manifests = [
         "{name: a, config: {className: b}, spouts: {className: {use: file}}}",
         "{name: a, spouts: [{use: file}]}",

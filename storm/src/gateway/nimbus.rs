@@ -116,10 +116,21 @@ impl Nimbus {
                 self.cluster.client.call(SetActive { job, active: method == "activate" }).await?;
             }
             "rebalance" => {
-                let job = self.live_job(&first("name")?).await?;
+                let status = self.live_topology(&first("name")?).await?.0;
                 let layout = arguments.optional(2, "options", layout)?.unwrap_or_default();
                 // Storm would spread the same workers afresh, for which there is no call.
                 ensure!(layout != Layout::default(), "give num_workers or num_executors");
+                // The answer does not wait for the job's master, which would refuse it too.
+                let known = &status.report.components;
+                for name in layout.parallelism.keys() {
+                    ensure!(!known.is_empty(), "the topology has yet to start: try again");
+                    ensure!(
+                        known.contains_key(name),
+                        "the topology has no component `{name:.100}`, only {}",
+                        Vec::from_iter(known.keys().map(String::as_str)).join(", ")
+                    );
+                }
+                let job = self.cluster.job(status.summary.name);
                 let call = Rebalance { job, layout, reset: false, patience: REBALANCE_PATIENCE };
                 self.cluster.client.call(call).await?;
             }
@@ -132,9 +143,13 @@ impl Nimbus {
     }
 
     async fn live_job(&self, name: &str) -> Result<JobRef, Error> {
+        Ok(self.cluster.job(self.live_topology(name).await?.0.summary.name))
+    }
+
+    async fn live_topology(&self, name: &str) -> Result<Topology, Error> {
         let topology = self.cluster.topology(name).await?;
         let absent = || Refusal::NotFound(format!("no topology `{name:.100}` is running"));
-        Ok(self.cluster.job(topology.ok_or_else(absent)?.0.summary.name))
+        Ok(topology.ok_or_else(absent)?)
     }
 
     async fn submit(&self, arguments: &Value) -> Result<()> {

@@ -74,6 +74,8 @@ fn sparse_submits_lists_and_kills_as_the_gateways_user() {
     succeeds(project.call("nimbus.activate('wordcount')"));
     user.wait_for_state("wordcount", "running");
 
+    let misspelt = "nimbus.rebalance('wordcount', RebalanceOptions(num_executors={'cont': 1}))";
+    assert_raises(project.call(misspelt), "InvalidTopology", "no component `cont`");
     let options = "RebalanceOptions(num_workers=2, num_executors={'count_bolt': 1})";
     succeeds(project.call(&format!("nimbus.rebalance('wordcount', {options})")));
     user.wait_for_status("wordcount", "the new layout", |status| {
