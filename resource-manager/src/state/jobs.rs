@@ -205,6 +205,10 @@ impl State {
         if fresh {
             self.release_blobs(step, &tenant, std::mem::take(&mut saved).blobs);
         }
+        // What a job leaves when it succeeds can be exported, and is not resumed from.
+        let last = self.tenants[&tenant].jobs.get(&name).and_then(|id| self.ended_jobs.get(id));
+        let resumes = saved.record.checkpoint > 0
+            && last.is_none_or(|last| last.summary.state != JobState::Succeeded);
         let owner = self.tenant_mut(&tenant);
         owner.jobs.insert(name.clone(), id);
         owner.live_jobs += 1;
@@ -225,7 +229,7 @@ impl State {
             attempt: 0,
             planned_attempts: 0,
             master_restarted_for: String::new(),
-            resumes_from: (saved.record.checkpoint > 0).then_some(saved.written),
+            resumes_from: resumes.then_some(saved.written),
             saved,
             set_aside: None,
             grants: BTreeMap::new(),

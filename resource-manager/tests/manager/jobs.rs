@@ -196,3 +196,20 @@ async fn launches_too_large_for_one_frame_reach_a_returning_agent() {
         agent.master_grant(name, 1).await;
     }
 }
+
+#[tokio::test]
+async fn a_job_resumes_from_one_that_failed_and_not_from_one_that_succeeded() {
+    let cluster = Cluster::start(1).await;
+    let (user, mut agent) = (cluster.user("ads").await, cluster.agent(node("n")).await);
+    for (name, succeeded) in [("failed", false), ("done", true)] {
+        submit(&user, name).await;
+        let mut master = agent.run_master(name).await;
+        let record = Record { checkpoint: 1, ..Record::default() };
+        master.client.call(WriteRecord { attempt: 1, record }).await.unwrap();
+        let (reason, report) = Default::default();
+        master.send(MasterUpdate::Finish { succeeded, reason, report }).await;
+        status_when(&user, name, |status| status.summary.state.has_ended()).await;
+        submit(&user, name).await;
+        assert_eq!(status_when(&user, name, |_| true).await.resumes_from.is_none(), succeeded);
+    }
+}
