@@ -10,7 +10,8 @@ mod taps;
 use std::convert::Infallible;
 use std::time::{Instant, SystemTime};
 
-use squall_client::Client;
+use squall_client::{Client, Error};
+use squall_protocol::Refusal;
 use squall_protocol::container::Context;
 use squall_protocol::job::Layout;
 use squall_protocol::master::{MasterUpdate, Record};
@@ -66,7 +67,9 @@ pub fn run<M: Master>(
         };
         client.endpoint().close().await;
         let has_finished = latest.borrow().finish.is_some();
-        if has_finished { Ok(()) } else { Err(dismissal.into()) }
+        // A later master, or the job's end, has taken over.
+        let is_relieved = matches!(dismissal, Error::Refused(Refusal::Stale(_)));
+        if has_finished || is_relieved { Ok(()) } else { Err(dismissal.into()) }
     });
     // A name lookup in progress must not hold up the exit.
     runtime.shutdown_background();
