@@ -55,8 +55,13 @@ impl Pattern {
     }
 
     /// Why [`Self::find`] found nothing.
-    pub fn absence(&self, folder: &Path) -> &'static str {
-        if self.glob(folder).is_some() { "no file matches it" } else { "No such file or directory" }
+    pub fn absence(&self, folder: &Path) -> String {
+        let is_glob = self.glob(folder).is_some();
+        let why = if is_glob { "no file matches it" } else { "No such file or directory" };
+        match self.path.starts_with("/tmp") {
+            true => format!("{why} (an isolated container has a /tmp of its own)"),
+            false => why.to_owned(),
+        }
     }
 
     pub fn name(&self, file: &Path) -> String {
@@ -78,4 +83,16 @@ fn is_hidden(path: &Path, glob: &Path) -> bool {
     let is_asked_for =
         |name| dotted(glob).any(|part| glob::Pattern::new(part).is_ok_and(|it| it.matches(name)));
     !dotted(path).all(is_asked_for)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_missing_under_tmp_may_be_hidden_by_isolation() {
+        let absence = |path: &str| Pattern { path: path.into(), label: None }.absence("".as_ref());
+        assert!(absence("/tmp/words.txt").contains("a /tmp of its own"));
+        assert_eq!(absence("/data/words.txt"), "No such file or directory");
+    }
 }

@@ -44,7 +44,7 @@ fn people_who(verb: &'static str, events: Stream<Event<'static>>) -> Table<Peopl
         |people, it| _ = people.insert(it.person.to_owned()),
         |people, others| people.extend(others.iter().cloned()),
     );
-    let events = events.filter(move |it| it.verb == verb);
+    let events = events.filter(move |it| it.verb == verb).named(&format!("only-{verb}"));
     events.group_by(&["object"]).parallelism(2).aggregate(verb, people)
 }
 
@@ -83,7 +83,7 @@ fn main() -> ExitCode {
         out.emit(Visit { request: it.request, object: it.args });
         Ok(())
     });
-    fan_out(fan_out(links, &sharers), &followers)
+    fan_out(fan_out(links.named("links"), &sharers), &followers)
         .group_by(&["request", "object"])
         .gather::<Reached, _>(&function, "distinct", count(), |it, out| {
             it.key_at(0).map(|request| out.emit(Reached { request }))
