@@ -46,21 +46,6 @@ fn locate(names: &[String], fields: &[String]) -> Result<Vec<usize>> {
     names.iter().map(column).collect()
 }
 
-/// Some columns of a row.
-pub struct Picked<'a>(pub Row<'a>, pub &'a [usize]);
-
-impl Tuple for Picked<'_> {
-    #[inline]
-    fn width(&self) -> usize {
-        self.1.len()
-    }
-
-    #[inline]
-    fn cell(&self, index: usize) -> Cell<'_> {
-        Cell::Plain(self.0.value_at(self.1[index]))
-    }
-}
-
 /// A tuple and one more value.
 pub struct Appended<'a, T>(pub T, pub Cell<'a>);
 

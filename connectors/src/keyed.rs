@@ -1,8 +1,8 @@
 //! The key of a bolt that keeps something for each value of some fields.
 
-use squall_topology::{Grouping, Key, Output, Result, Row, Streams, TaskContext};
+use squall_topology::{Grouping, Key, Output, Picked, Result, Row, Streams, TaskContext};
 
-use crate::columns::{Columns, Picked};
+use crate::columns::Columns;
 
 #[derive(Clone, Debug)]
 pub struct Keyed {
@@ -50,7 +50,7 @@ impl Keyed {
         &'a mut self,
         row: Row<'a>,
         out: &'o mut Output,
-    ) -> Result<(Picked<'a>, Key<'o>)> {
+    ) -> Result<(Picked<'a, Row<'a>>, Key<'o>)> {
         let values = Picked(row, self.by.of(row, out)?);
         let key = if self.routed { out.key() } else { out.key_of(&values) };
         Ok((values, key))

@@ -1,6 +1,6 @@
-use squall_topology::{Bolt, DEFAULT_STREAM, Output, Result, Row, Streams};
+use squall_topology::{Bolt, DEFAULT_STREAM, Output, Picked, Result, Row, Streams};
 
-use crate::columns::{Columns, Picked};
+use crate::columns::Columns;
 
 /// Passes on only the named fields, in that order.
 #[derive(Clone, Debug)]

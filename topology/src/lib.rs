@@ -39,5 +39,5 @@ pub use squall_derive::Tuple;
 pub use state::{Clock, END_OF_TIME, Key, OwnedKey, State, States, Timer};
 pub use streams::{DEFAULT_STREAM, Feed, Streams};
 pub use transactional::{Transaction, Transactional, TransactionalStore};
-pub use tuple::{FromRow, Mismatch, Record, Row, Tuple};
+pub use tuple::{FromRow, Mismatch, Picked, Record, Row, Tuple};
 pub use value::{Value, ValueRef};

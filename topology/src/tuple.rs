@@ -115,6 +115,22 @@ impl<'a> FromRow<'a> for Row<'a> {
     }
 }
 
+/// Some columns of a tuple.
+#[doc(hidden)]
+pub struct Picked<'a, T>(pub T, pub &'a [usize]);
+
+impl<T: Tuple> Tuple for Picked<'_, T> {
+    #[inline]
+    fn width(&self) -> usize {
+        self.1.len()
+    }
+
+    #[inline]
+    fn cell(&self, index: usize) -> Cell<'_> {
+        self.0.cell(self.1[index])
+    }
+}
+
 impl Tuple for Row<'_> {
     #[inline(always)]
     fn width(&self) -> usize {

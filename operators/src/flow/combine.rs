@@ -3,9 +3,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use squall_topology::value::Cell;
 use squall_topology::{
-    Bolt, DEFAULT_STREAM, Output, Record, Result, State, States, Streams, Tuple, Value,
+    Bolt, DEFAULT_STREAM, Output, Picked, Record, Result, State, States, Streams, Value,
 };
 
 use super::Aggregator;
@@ -80,17 +79,5 @@ impl<T: Record, A: Aggregator<T>> Bolt for Combine<T, A> {
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
         self.wake(out)
-    }
-}
-
-struct Picked<'a, T>(&'a T, &'a [usize]);
-
-impl<T: Tuple> Tuple for Picked<'_, T> {
-    fn width(&self) -> usize {
-        self.1.len()
-    }
-
-    fn cell(&self, index: usize) -> Cell<'_> {
-        self.0.cell(self.1[index])
     }
 }

@@ -4,7 +4,7 @@ use squall_connectors::postgres::{OnConflict, Postgres, PostgresLookup, Postgres
 use squall_topology::Guarantee;
 
 use super::remote::{self, BATCH, LINGER, PASSWORD, TLS, USER};
-use super::stores::{self, CACHE, MISSING, pairs};
+use super::stores::{self, pairs};
 use super::{Builtin, Setting};
 use crate::manifest::component::{Role, Slot};
 use crate::manifest::reader::{Item, Section};
@@ -38,19 +38,14 @@ pub const BUILTINS: &[Builtin] = &[
         role: Role::Bolt,
         about: "Adds columns of the row that has each tuple's key, through a cache",
         emits: "its input's fields, then those in `fields`",
-        settings: &[
+        settings: &stores::lookup_settings(
             URL,
-            TABLE,
-            ("key", "The columns to match, such as [id], or {column: field}. Required"),
-            ("fields", "The columns to add, such as [name], or {field: column}. Required"),
-            MISSING,
-            CACHE,
-            BATCH,
-            LINGER,
-            USER,
-            PASSWORD,
-            TLS,
-        ],
+            [
+                TABLE,
+                ("key", "The columns to match, such as [id], or {column: field}. Required"),
+                ("fields", "The columns to add, such as [name], or {field: column}. Required"),
+            ],
+        ),
         add: |with, slot| stores::lookup(with, slot, directory(with)),
     },
 ];

@@ -5,7 +5,7 @@ use squall_connectors::remote::Template;
 
 use super::decoding::{FIELDS, FORMAT, decoding};
 use super::remote::{self, BATCH, LINGER, PASSWORD, TLS, USER, optional_text};
-use super::stores::{self, CACHE, MISSING, pairs, template};
+use super::stores::{self, pairs, template};
 use super::{Builtin, Setting};
 use crate::manifest::component::{Role, Slot};
 use crate::manifest::reader::{Item, Section, all};
@@ -59,19 +59,17 @@ pub const BUILTINS: &[Builtin] = &[
         role: Role::Bolt,
         about: "Adds what Redis holds under each tuple's key, through a cache",
         emits: "its input's fields, then `field` or those in `fields`",
-        settings: &[
+        settings: &stores::lookup_settings(
             URL,
-            ("key", "Such as \"ad:{ad}\". Required"),
-            ("field", "What to call the key's string. Default: value"),
-            ("fields", "For a hash: the members to add, such as [name], or {user: name} to rename"),
-            MISSING,
-            CACHE,
-            BATCH,
-            LINGER,
-            USER,
-            PASSWORD,
-            TLS,
-        ],
+            [
+                ("key", "Such as \"ad:{ad}\". Required"),
+                ("field", "What to call the key's string. Default: value"),
+                (
+                    "fields",
+                    "For a hash: the members to add, such as [name], or {user: name} to rename",
+                ),
+            ],
+        ),
         add: |with, slot| stores::lookup(with, slot, directory(with)),
     },
     Builtin {

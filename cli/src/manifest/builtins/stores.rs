@@ -3,17 +3,21 @@
 use squall::persistent::Measured;
 use squall_connectors::remote::{Caching, Directory, KeyValueStore, Lookup, Missing, Persistent};
 
-use super::remote::{self, PASSWORD, TLS, USER};
+use super::remote::{self, BATCH, LINGER, PASSWORD, TLS, USER};
 use super::{Setting, windows};
 use crate::manifest::common::duration;
 use crate::manifest::component::Slot;
 use crate::manifest::reader::{Item, Section, all};
 
-pub const MISSING: Setting = (
+const MISSING: Setting = (
     "missing",
     "For a tuple whose key is not found: keep (with nulls), drop or fail. Default: keep",
 );
-pub const CACHE: Setting = ("cache", "false, or {keys, ttl}. Default: {keys: 100000, ttl: 1m}");
+const CACHE: Setting = ("cache", "false, or {keys, ttl}. Default: {keys: 100000, ttl: 1m}");
+
+pub const fn lookup_settings(url: Setting, own: [Setting; 3]) -> [Setting; 11] {
+    [url, own[0], own[1], own[2], MISSING, CACHE, BATCH, LINGER, USER, PASSWORD, TLS]
+}
 
 pub const fn state_settings(url: Setting) -> [Setting; 7] {
     [
