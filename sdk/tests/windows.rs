@@ -359,3 +359,50 @@ fn a_stream_can_be_forked_windowed_joined_and_used_to_query_state() {
         sink.assert_has(wanted.iter().map(|&line| line.into()).collect());
     }
 }
+
+/// The causes in `squall errors`, and the windows that close, with these times and no end.
+fn errors_and_windows(times: &[i64]) -> (String, usize) {
+    let events = Vec::from_iter(times.iter().map(|&time| at(1, time)));
+    let windows = Windows::tumbling(millis(100)).by_event_time("at");
+    let mut run = TestRun::new(counting(job(&[("events", &events)], false), windows)).unwrap();
+    run.advance(Duration::from_secs(2)).unwrap();
+    (run.errors().into_iter().map(|error| error.cause).collect(), run.emitted("window").len())
+}
+
+#[test]
+fn a_time_in_the_far_future_is_reported_and_makes_nothing_late() {
+    let micros = 1_700_000_000_000_000;
+    let times = [&[5, micros][..], &[6; 100], &[150, 250, 500]].concat();
+    let (errors, closed) = errors_and_windows(&times);
+    assert!(errors.contains(&format!("{micros} in `at` is too far")), "{errors}");
+    assert!(!errors.contains("late"), "{errors}");
+    assert_eq!(closed, 3);
+}
+
+#[test]
+fn times_in_seconds_are_reported_and_a_late_tuple_shows_the_watermark() {
+    let (errors, _) = errors_and_windows(&[&[1_700_000_040; 100][..], &[5]].concat());
+    assert!(errors.contains("1700000040 in `at` looks like seconds"), "{errors}");
+    assert!(errors.contains("The watermark is 1700000000"), "{errors}");
+}
+
+#[test]
+fn a_window_by_another_time_than_its_source_is_refused_and_its_readers_are_still_checked() {
+    let mut job = job(&[("events", &[])], true);
+    let windows = Windows::tumbling(millis(100)).by_event_time("id");
+    let counts = move || Windowed::new(windows.clone(), Measures::new([("n", Measure::Count)]));
+    job.bolt("window", counts).stream_fields("default", &["n"]).fields("events", &["key"]);
+    job.bolt("sink", Sink::default().bolt()).fields("window", &["absent"]);
+    let problems = job.validate().map(drop).unwrap_err().to_string();
+    assert!(problems.contains("go by `id`, and the watermark of `events` by `at`"), "{problems}");
+    assert!(problems.contains("no field `absent`"), "{problems}");
+}
+
+#[test]
+fn a_join_fixes_the_order_of_its_inputs() {
+    let flow = Flow::new(job(&[("a", &[]), ("b", &[])], true));
+    let [a, b] = ["a", "b"].map(|name| flow.read::<Event>(name).group_by(&["key"]));
+    a.join::<Id>(b, "join", Windows::tumbling(millis(100))).end();
+    let plan = flow.into_topology().validate().unwrap().plan;
+    assert!(plan.component("join").unwrap().has_ordered_inputs);
+}

@@ -102,6 +102,8 @@ pub struct Component {
     pub tick: Option<Duration>,
     /// The names of its managed states.
     pub states: Vec<String>,
+    /// Whether its state tells its inputs apart by their order.
+    pub has_ordered_inputs: bool,
     /// The one whose calls this spout receives.
     pub function: Option<String>,
     pub event_time: Option<EventTime>,
@@ -118,11 +120,14 @@ pub struct EventTime {
     pub max_lag: Duration,
     /// A source that is silent for this long no longer holds the watermark back.
     pub idle_after: Duration,
+    /// A time that is further than this past the host's clock does not move the watermark.
+    pub max_ahead: Duration,
 }
 
 impl EventTime {
     pub fn new(field: impl Into<String>, max_lag: Duration) -> Self {
-        Self { field: field.into(), max_lag, idle_after: Duration::from_secs(10) }
+        let (idle_after, max_ahead) = (Duration::from_secs(10), Duration::from_secs(3600));
+        Self { field: field.into(), max_lag, idle_after, max_ahead }
     }
 }
 

@@ -11,17 +11,25 @@ pub struct Streams {
     pub(crate) inputs: Vec<Vec<String>>,
     pub(crate) feeds: Vec<Feed>,
     pub(crate) parallelism: u32,
+    pub(crate) has_ordered_inputs: bool,
 }
 
 /// How one of a bolt's inputs reaches it.
 #[derive(Clone, Debug)]
 pub struct Feed {
     pub component: String,
-    /// The fields of [`Output::key`](crate::Output::key), if it is routed by key.
-    pub key: Option<Vec<String>>,
     pub grouping: crate::Grouping,
     /// Whether it brings a watermark.
     pub timed: bool,
+    /// The field of this input that the watermark follows, if its source has an event time.
+    pub time_field: Option<String>,
+}
+
+impl Feed {
+    /// The fields of [`Output::key`](crate::Output::key), if it is routed by key.
+    pub fn key(&self) -> Option<&[String]> {
+        self.grouping.state_key()
+    }
 }
 
 impl Streams {
@@ -46,6 +54,13 @@ impl Streams {
     /// The fields of each of the bolt's inputs, for a bolt whose output follows its input.
     pub fn inputs(&self) -> &[Vec<String>] {
         &self.inputs
+    }
+
+    /// Says that the bolt's state tells its inputs apart by their order, so that a build with other
+    /// inputs, or the same in another order, cannot take it over.
+    pub fn fix_input_order(&mut self) -> &mut Self {
+        self.has_ordered_inputs = true;
+        self
     }
 
     pub fn parallelism(&self) -> u32 {

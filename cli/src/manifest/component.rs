@@ -172,11 +172,16 @@ pub fn add<'a>(
 }
 
 fn event_time(item: Item) -> Option<EventTime> {
-    let section = item.section(&["field", "max_lag", "idle_after"])?;
+    let section = item.section(&["field", "max_lag", "idle_after", "max_ahead"])?;
     let lag = section.get("max_lag").map_or(Some(Duration::ZERO), |lag| lag.parse(parse_duration));
     let idle_after = section.get("idle_after").and_then(common::duration);
+    let max_ahead = section.get("max_ahead").and_then(common::duration);
     let usual = EventTime::new(section.require("field")?.word()?, lag?);
-    Some(EventTime { idle_after: idle_after.unwrap_or(usual.idle_after), ..usual })
+    Some(EventTime {
+        idle_after: idle_after.unwrap_or(usual.idle_after),
+        max_ahead: max_ahead.unwrap_or(usual.max_ahead),
+        ..usual
+    })
 }
 
 fn wire<'a>(section: &Section<'a>, slot: &mut Slot, placed: &mut Placed<'a>) -> Option<()> {

@@ -234,7 +234,7 @@ where
     type Input<'a> = Row<'a>;
 
     fn declare(&self, streams: &mut Streams) -> Result<()> {
-        let width = |feed: &Feed| feed.key.as_ref().map(Vec::len);
+        let width = |feed: &Feed| feed.key().map(<[_]>::len);
         for ((reads, fields), feed) in self.reads.iter().zip(streams.inputs()).zip(streams.feeds())
         {
             let missing = reads.iter().find(|name| !fields.iter().any(|field| field == *name));

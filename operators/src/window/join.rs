@@ -61,14 +61,15 @@ impl Aggregate for Join {
     fn declare(&self, _: &Windows, streams: &mut Streams) -> Result<()> {
         let (feeds, fields) = (streams.feeds(), streams.inputs());
         ensure!(feeds.len() >= 2, "a join needs at least two inputs");
-        let width = feeds[0].key.as_ref().map(Vec::len);
+        let width = feeds[0].key().map(<[_]>::len);
         ensure!(
-            feeds.iter().all(|feed| feed.key.as_ref().is_some_and(|key| Some(key.len()) == width)),
+            feeds.iter().all(|feed| feed.key().is_some_and(|key| Some(key.len()) == width)),
             "each input of a join needs the fields grouping, by the fields that it is joined on"
         );
         self.locate(&Vec::from_iter(
             feeds.iter().zip(fields).map(|(feed, it)| (&*feed.component, &it[..])),
         ))?;
+        streams.fix_input_order();
         streams.fields(DEFAULT_STREAM, &Vec::from_iter(self.select.iter().map(|(name, _)| name)));
         Ok(())
     }

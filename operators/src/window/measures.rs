@@ -111,7 +111,7 @@ impl Aggregate for Measures {
                 ensure!(has, "an input has no field `{field}`, only {}", fields.join(", "));
             }
         }
-        let mut keys = streams.feeds().iter().map(|feed| feed.key.clone().unwrap_or_default());
+        let mut keys = streams.feeds().iter().map(|feed| feed.key().unwrap_or_default().to_vec());
         let mut fields = keys.next().unwrap_or_default();
         ensure!(
             keys.all(|key| key.len() == fields.len()),

@@ -122,8 +122,11 @@ impl<A: Aggregate> Windowed<A> {
         self.late.count.add(1);
         match &self.late.sources {
             _ if !self.late.is_read => out.report(
-                "a tuple came after its window had closed, and no bolt reads the stream `late`: \
-                 read it, or raise the event time's `max_lag`",
+                format!(
+                    "a tuple came after its window had closed, and no bolt reads the stream `late`: \
+                     read it, or raise the event time's `max_lag`. The watermark is {}",
+                    out.watermark()
+                ),
                 Some(row.to_string()),
             ),
             Some(sources) => {
@@ -153,6 +156,12 @@ impl<A: Aggregate> Bolt for Windowed<A> {
                     feed.timed,
                     "nothing closes its windows: give `{source}`, or a component before it, an `event_time`"
                 );
+                if let Some(other) = feed.time_field.as_ref().filter(|other| *other != field) {
+                    bail!(
+                        "its windows go by `{field}`, and the watermark of `{source}` by `{other}`: \
+                         name one field in both"
+                    );
+                }
             }
             match inputs.first().filter(|first| inputs.iter().all(|fields| fields == *first)) {
                 Some(fields) => streams.fields(LATE_STREAM, fields),

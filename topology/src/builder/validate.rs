@@ -247,25 +247,32 @@ fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
         if inputs.len() == draft.inputs.len() {
             let fields =
                 |input: &Input| components[input.component].streams[input.stream].fields.clone();
-            let feed = |input: &Input| Feed {
-                component: components[input.component].name.clone(),
-                key: input.grouping.state_key().map(<[_]>::to_vec),
-                grouping: input.grouping.clone(),
-                timed: components[input.component].timed,
+            let feed = |input: &Input| {
+                let source = &components[input.component];
+                let is_default = source.streams[input.stream].name == DEFAULT_STREAM;
+                let time = source.event_time.as_ref().filter(|_| is_default);
+                Feed {
+                    component: source.name.clone(),
+                    grouping: input.grouping.clone(),
+                    timed: source.timed,
+                    time_field: time.map(|time| time.field.clone()),
+                }
             };
             let (fields, feeds) = inputs.iter().map(|it| (fields(it), feed(it))).unzip();
             let streams = declare(
                 draft,
                 Streams {
-                    declared: Vec::new(),
                     inputs: fields,
                     feeds,
                     parallelism: draft.parallelism,
+                    ..Streams::default()
                 },
                 problems,
             );
             known[index] = streams.is_some();
-            components[index].streams = streams.unwrap_or_default();
+            let streams = streams.unwrap_or_else(|| draft.streams.clone());
+            components[index].has_ordered_inputs = streams.has_ordered_inputs;
+            components[index].streams = streams.declared;
             components[index].timed = draft.event_time.is_some()
                 || inputs.iter().any(|it| components[it.component].timed);
             components[index].inputs = inputs;
@@ -287,7 +294,7 @@ fn resolve(drafts: &[Draft], problems: &mut Problems) -> Vec<Component> {
     components
 }
 
-fn declare(draft: &Draft, mut streams: Streams, problems: &mut Problems) -> Option<Vec<Stream>> {
+fn declare(draft: &Draft, mut streams: Streams, problems: &mut Problems) -> Option<Streams> {
     let declared = match &draft.factory {
         Factory::Spout(make) => make().declare(&mut streams),
         Factory::Bolt(make) => make().declare(&mut streams),
@@ -302,7 +309,7 @@ fn declare(draft: &Draft, mut streams: Streams, problems: &mut Problems) -> Opti
             problems.of(draft, None, format!("stream `{name}` has the field `{field}` twice"));
         }
     }
-    Some(streams.declared)
+    Some(streams)
 }
 
 /// Every component after its sources. Those in or below a cycle are left out.

@@ -7,6 +7,7 @@ use squall_protocol::drpc::MAX_ANSWER_BYTES;
 use squall_protocol::units::format_size;
 
 use super::batch::TOO_DEEP;
+use super::event_times::EventTimes;
 use super::outbox::Outbox;
 use super::router::{Outlet, Route};
 use super::{Anchor, Channel, Credit, Marker, Root, Sample};
@@ -130,8 +131,9 @@ impl Emitter {
             }
         }
         let time = plan.components[component].event_time.as_ref();
-        streams[0].outbox.time_column = time.and_then(|time| {
-            streams[0].fields.as_ref()?.iter().position(|field| *field == time.field)
+        streams[0].outbox.times = time.and_then(|time| {
+            let column = streams[0].fields.as_ref()?.iter().position(|it| *it == time.field)?;
+            Some(EventTimes::new(time.field.clone(), column, time.max_ahead))
         });
         let (credits, faults, answers, emitted, observed, watch) = Default::default();
         let max_tuple_bytes = plan.settings.max_tuple_bytes;
@@ -162,9 +164,9 @@ impl Emitter {
     /// The latest event time among the tuples emitted since the last call. This sends them.
     pub fn take_latest_time(&mut self) -> Option<i64> {
         let outbox = &mut self.streams[0].outbox;
-        outbox.time_column?;
+        outbox.times.as_ref()?;
         outbox.send(&mut self.credits);
-        outbox.latest.take()
+        outbox.times.as_mut()?.latest.take()
     }
 
     /// Call after a panic in user code.
@@ -179,6 +181,9 @@ impl Emitter {
 
     pub(super) fn send_all(&mut self) {
         self.streams.iter_mut().for_each(|stream| stream.outbox.send(&mut self.credits));
+        if let Some(times) = &mut self.streams[0].outbox.times {
+            Vec::from_iter(times.take_doubts()).iter().for_each(|it| self.report(it, None));
+        }
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 mod batch;
 mod batch_codec;
 mod emitter;
+mod event_times;
 mod lineage;
 mod outbox;
 mod router;

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::event_times::EventTimes;
 use super::lineage::edges;
 use super::router::Route;
 use super::{Anchor, Batch, Credit, Span};
@@ -95,9 +96,7 @@ pub(super) struct Outbox {
     full_bytes: isize,
     /// One receiver's share, on its way out.
     parcel: Batch,
-    /// Where the event time is, and the latest that has been sent.
-    pub time_column: Option<usize>,
-    pub latest: Option<i64>,
+    pub times: Option<EventTimes>,
 }
 
 impl Outbox {
@@ -106,8 +105,8 @@ impl Outbox {
         let full_bytes = full.min().unwrap_or_default().min(MAX_DEALT_BYTES) as isize;
         let (mut batch, parcel) = (Batch::default(), Batch::default());
         batch.reset(width);
-        let (anchors, time_column, latest) = Default::default();
-        Self { batch, routes, anchors, room: full_bytes, full_bytes, parcel, time_column, latest }
+        let (anchors, times) = Default::default();
+        Self { batch, routes, anchors, room: full_bytes, full_bytes, parcel, times }
     }
 
     /// Adds a tuple and returns its row, or its size if that is over `max_bytes`.
@@ -143,9 +142,8 @@ impl Outbox {
         if rows == 0 {
             return;
         }
-        if let Some(column) = self.time_column {
-            let times = (0..rows as usize).filter_map(|row| batch.value(column, row).unix_millis());
-            self.latest = self.latest.max(times.max());
+        if let Some(times) = &mut self.times {
+            times.note(batch);
         }
         for (place, route) in routes.iter_mut().enumerate() {
             if route.takes_all() && place + 1 == route_count {
