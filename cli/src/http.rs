@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use squall_client::Client;
+use squall_console::packing::Packer;
 use squall_console::{Console, Tls};
 use squall_resource_manager::Manager;
 
 use crate::flags;
+use crate::package::recipe;
 
 #[derive(Args)]
 pub struct Http {
@@ -55,6 +57,11 @@ impl Socket {
             tls = Some(Tls::from_credentials(manager.https_credentials(hosts.into())?)?);
         }
         let client = Client::new(manager.endpoint().clone(), vec![manager.address().clone()]);
-        Console::start(listener, tls, client)
+        Console::beside_manager(listener, tls, client, packer()?)
     }
+}
+
+pub fn packer() -> Result<Packer> {
+    let program = std::env::current_exe().context("cannot find the squall executable")?;
+    Ok(Packer::new(program, recipe::COMMAND))
 }

@@ -22,12 +22,13 @@ pub fn main() -> ExitCode {
         Some(squall_node_agent::SHIM_COMMAND) => return squall_node_agent::shim_main(),
         Some(host::COMMAND) => return host::main(),
         Some(local::sweeper::COMMAND) => local::sweeper::main().map(|()| ExitCode::SUCCESS),
+        Some(package::recipe::COMMAND) => package::recipe::main().map(|()| ExitCode::SUCCESS),
         _ => commands::Cli::parse().execute(),
     };
     outcome.unwrap_or_else(|error| match error.downcast_ref() {
         Some(&package::Exited(code)) => code.into(),
         None => {
-            output::note(format_args!("error: {error:#}"));
+            output::error(&error);
             ExitCode::FAILURE
         }
     })

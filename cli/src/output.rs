@@ -3,12 +3,17 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use squall_protocol::{Resources, UnixMillis};
+pub use squall_console::views::{now, time};
+
+/// Set for a daemon with `--json`, every line of whose stderr is then a JSON object.
+pub static JSON_LOG: AtomicBool = AtomicBool::new(false);
 
 /// Controls, and the marks that reorder the text around them.
 fn is_dangerous(c: char) -> bool {
@@ -39,6 +44,19 @@ pub fn line(text: impl Display) -> Result<()> {
 }
 
 pub fn note(text: impl Display) {
+    report("INFO", text);
+}
+
+pub fn error(error: &anyhow::Error) {
+    report("ERROR", format_args!("error: {error:#}"));
+}
+
+fn report(level: &str, text: impl Display) {
+    let mut text = text.to_string();
+    if JSON_LOG.load(Relaxed) {
+        text = json!({"timestamp": Timestamp::now().to_string(), "level": level, "message": text})
+            .to_string();
+    }
     // With stderr gone, there is nobody left to tell.
     io::stderr().write_all(harmless(&format!("{text}\n")).as_bytes()).ok();
 }
@@ -51,6 +69,13 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
+    line(tabulate(header, rows))
+}
+
+pub fn tabulate<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     for row in rows {
@@ -59,7 +84,7 @@ pub fn table<const N: usize>(
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    line(table.trim_fmt())
+    table.trim_fmt()
 }
 
 /// Prints `items` as a JSON array or as a table.
@@ -75,26 +100,6 @@ pub fn list<T, const N: usize>(
     } else {
         table(header, items.iter().map(row))
     }
-}
-
-/// RFC 3339 in UTC, to the second.
-pub fn time(at: UnixMillis) -> String {
-    Timestamp::from_second((at / 1000) as i64).unwrap_or(Timestamp::MAX).to_string()
-}
-
-pub fn now() -> UnixMillis {
-    Timestamp::now().as_millisecond() as UnixMillis
-}
-
-/// `None`, and so `null`, where there is no limit.
-pub fn limited(amount: u64) -> Option<u64> {
-    (amount != u64::MAX).then_some(amount)
-}
-
-/// Cores and bytes.
-pub fn resources(amount: Resources) -> Value {
-    let cpu = limited(amount.millicores).map(|_| amount.cores());
-    json!({"cpu": cpu, "memory": limited(amount.memory_bytes)})
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

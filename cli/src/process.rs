@@ -1,12 +1,15 @@
 //! This process's runtime, log and signals.
 
 use std::io::{self, IsTerminal};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use crate::output::JSON_LOG;
 
 const LOG_VARIABLE: &str = "SQUALL_LOG";
 /// Control traffic needs no more, however large the host.
@@ -22,11 +25,11 @@ pub fn run_client<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
 pub fn run_server<T>(log: &str, command: impl Future<Output = Result<T>>) -> Result<T> {
     let filter = std::env::var(LOG_VARIABLE).unwrap_or_else(|_| log.to_owned());
     let filter: Targets = filter.parse().with_context(|| format!("cannot read {LOG_VARIABLE}"))?;
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = match JSON_LOG.load(Relaxed) {
+        true => lines.json().flatten_event(true).boxed(),
+        false => lines.with_ansi(io::stderr().is_terminal()).with_target(false).boxed(),
+    };
     tracing_subscriber::registry().with(lines).with(filter).init();
 
     let mut runtime = Builder::new_multi_thread();

@@ -11,9 +11,13 @@ pub mod container;
 mod credentials;
 mod drpc;
 mod error;
+mod jobs;
 pub mod login;
+mod logs;
 mod managers;
 
 pub use client::{Client, Session, Watch};
 pub use credentials::redeem;
 pub use error::{Error, Result};
+pub use jobs::{Concluded, WAITING_PATIENCE, check_is_same};
+pub use logs::{LogFilter, LogReader};

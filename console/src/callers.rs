@@ -20,6 +20,8 @@ const IDLE: Duration = Duration::from_secs(10);
 pub struct Callers {
     lines: Mutex<Lines>,
     opened: Notify,
+    /// The hash of a personal console's key, which is then the only token.
+    key: Option<blake3::Hash>,
 }
 
 struct Lines {
@@ -47,12 +49,13 @@ impl Line {
 }
 
 impl Callers {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, key: Option<&str>) -> Self {
         let lines = Lines { shared: Line::beside(&client), by_token: HashMap::new() };
-        Self { lines: Mutex::new(lines), opened: Notify::new() }
+        let key = key.map(|key| blake3::hash(key.as_bytes()));
+        Self { lines: Mutex::new(lines), opened: Notify::new(), key }
     }
 
-    /// Has the console's own rights, so it is for no caller's request.
+    /// Has the console's own rights.
     pub fn own(&self) -> Client {
         let client = self.lines.lock().shared.take();
         self.opened.notify_one();
@@ -61,6 +64,11 @@ impl Callers {
 
     /// The token has been good. The leader judges it again with each call.
     pub async fn client_of(&self, token: &str) -> Result<Client> {
+        if let Some(key) = self.key {
+            let text = "this is not the key of this `squall ui`: open the link that it printed";
+            let is_right = blake3::hash(token.as_bytes()) == key;
+            return is_right.then(|| self.own()).ok_or(Refusal::BadToken(text.to_owned()).into());
+        }
         let token = decode_token(token).map_err(|error| Refusal::BadToken(error.to_string()))?;
         let (id, secret) = (token.id, blake3::hash(&token.secret.0));
         if let Some((known, line)) = self.lines.lock().by_token.get_mut(&id)

@@ -4,18 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{self, FromRequestParts};
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use squall_client::Client;
-use squall_protocol::Refusal;
+use squall_protocol::job::JobRef;
+use squall_protocol::limits::MAX_SPEC_BYTES;
 use squall_protocol::units::{format_size, parse_duration};
+use squall_protocol::{Refusal, TenantName};
 use tokio::time::timeout;
+use utoipa::IntoParams;
 
-use crate::callers::Callers;
+use crate::Shared;
 use crate::failure::{Failure, Result};
 
 /// How long a body may pause.
@@ -24,14 +27,14 @@ const BODY_PATIENCE: Duration = Duration::from_secs(30);
 /// A client with the rights of the request's token.
 pub struct Caller(pub Client);
 
-impl FromRequestParts<Arc<Callers>> for Caller {
+impl FromRequestParts<Arc<Shared>> for Caller {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, callers: &Arc<Callers>) -> Result<Self> {
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self> {
         let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
         match header.and_then(|header| header.split_once(' ')) {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-                callers.client_of(token).await.map(Self)
+                shared.callers.client_of(token).await.map(Self)
             }
             _ => {
                 let text = "send `Authorization: Bearer TOKEN`, with a token from \
@@ -59,6 +62,41 @@ macro_rules! told_as_failure {
     )*};
 }
 told_as_failure!(Path, Query);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Scope {
+    /// By default the token's own. For a token of all tenants it is `default`, or in a list all.
+    #[param(value_type = Option<String>)]
+    pub tenant: Option<TenantName>,
+}
+
+/// The job that the path and the [`Scope`] name.
+pub struct Named(pub JobRef);
+
+impl<S: Send + Sync> FromRequestParts<S> for Named {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Path(name) = Path::from_request_parts(parts, state).await?;
+        let Query(Scope { tenant }) = Query::from_request_parts(parts, state).await?;
+        Ok(Self(JobRef { tenant, name }))
+    }
+}
+
+/// A JSON body, whatever its content type. No body is an empty object.
+pub struct Input<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Input<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let bytes = whole(request.into_body(), MAX_SPEC_BYTES).await?;
+        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
+            .map(Self)
+            .map_err(|error| Failure::invalid(format_args!("cannot use the body: {error}")))
+    }
+}
 
 /// A duration as people write it, such as `30s`.
 #[derive(Clone, Copy)]

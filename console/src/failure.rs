@@ -77,6 +77,12 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<squall_transport::Error> for Failure {
+    fn from(error: squall_transport::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let header = match self.status {

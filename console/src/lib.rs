@@ -3,9 +3,13 @@
 
 mod api;
 mod callers;
+mod dashboard;
 mod extract;
 mod failure;
 mod listener;
+mod metrics;
+pub mod packing;
+pub mod views;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -16,6 +20,7 @@ use tokio::task::JoinSet;
 
 use crate::callers::Callers;
 pub use crate::listener::Tls;
+use crate::packing::Packer;
 
 /// Serves until it is dropped.
 pub struct Console {
@@ -24,18 +29,50 @@ pub struct Console {
 }
 
 impl Console {
-    /// `client` dials as a manager. Without `tls`, the listener must be on loopback.
-    pub fn start(listener: TcpListener, tls: Option<Tls>, client: Client) -> Result<Self> {
+    /// For the holders of HTTP tokens. `client` dials as a manager. Without `tls`, the listener
+    /// must be on loopback.
+    pub fn beside_manager(
+        listener: TcpListener,
+        tls: Option<Tls>,
+        client: Client,
+        packer: Packer,
+    ) -> Result<Self> {
+        Self::start(listener, tls, Callers::new(client, None), packer)
+    }
+
+    /// For one person, with the rights of their `client`. Also returns the key that stands for a
+    /// token here.
+    pub fn personal(
+        listener: TcpListener,
+        client: Client,
+        packer: Packer,
+    ) -> Result<(Self, String)> {
+        let key = format!("{:032x}", rand::random::<u128>());
+        Ok((Self::start(listener, None, Callers::new(client, Some(&key)), packer)?, key))
+    }
+
+    fn start(
+        listener: TcpListener,
+        tls: Option<Tls>,
+        callers: Callers,
+        packer: Packer,
+    ) -> Result<Self> {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr()?);
-        let callers = Arc::new(Callers::new(client));
+        let shared = Arc::new(Shared { callers, packer });
         let mut tasks = JoinSet::new();
-        tasks.spawn(listener::serve(listener, tls, api::router(callers.clone()))?);
-        tasks.spawn(async move { callers.hang_up_when_idle().await });
+        tasks.spawn(listener::serve(listener, tls, api::router(shared.clone()))?);
+        tasks.spawn(async move { shared.callers.hang_up_when_idle().await });
         Ok(Self { url, _tasks: tasks })
     }
 
     pub fn url(&self) -> &str {
         &self.url
     }
+}
+
+/// What the routes have in common.
+struct Shared {
+    callers: Callers,
+    packer: Packer,
 }

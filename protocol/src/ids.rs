@@ -1,6 +1,9 @@
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident($inner:ty),)*) => {$(
@@ -49,5 +52,19 @@ pub struct BlobHash(pub [u8; 32]);
 impl fmt::Display for BlobHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+impl FromStr for BlobHash {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let digits: Option<Vec<_>> = text.chars().map(|digit| digit.to_digit(16)).collect();
+        let digits = digits.filter(|digits| digits.len() == 64).ok_or_else(|| {
+            Refusal::Invalid(format!(
+                "{text:?} is not a hash: write the 64 digits that `b3sum` prints"
+            ))
+        })?;
+        Ok(Self(std::array::from_fn(|i| (digits[2 * i] * 16 + digits[2 * i + 1]) as u8)))
     }
 }

@@ -139,6 +139,17 @@ pub struct JobStatus {
     pub resumes_from: Option<UnixMillis>,
 }
 
+/// The numbers in a job's status. An ended job has none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobDigest {
+    pub summary: JobSummary,
+    /// Of the containers that its status lists.
+    pub restarts: u64,
+    pub components: BTreeMap<String, ComponentStats>,
+    /// With no task's own.
+    pub figures: Figures,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revisions {
     pub current: u32,

@@ -10,7 +10,7 @@ use crate::agent::{GrantChange, NodeSpec};
 use crate::call::service;
 use crate::cluster::{Backup, ReadClock, RemoveManager, ShowAuthority, WatchManagers};
 use crate::drpc::{Drpc, Outcome};
-use crate::job::{JobRef, JobSpec, JobStatus, JobSummary, Layout, LogChunk, LogQuery};
+use crate::job::{JobDigest, JobRef, JobSpec, JobStatus, JobSummary, Layout, LogChunk, LogQuery};
 use crate::master::{Allocation, Record};
 use crate::tenant::{QuotaChange, TenantInfo};
 use crate::{
@@ -66,6 +66,7 @@ service! {
         Bearer -> (),
         WhoAmI -> Role,
         ShowAuthority -> Vec<u8>,
+        Survey -> JobDigest,
     }
 }
 
@@ -262,6 +263,11 @@ messages! {
 
     /// With no tenant: all that the caller may see.
     pub struct ListJobs {
+        pub tenant: Option<TenantName>,
+    }
+
+    /// Streams a digest of each job that [`ListJobs`] lists.
+    pub struct Survey {
         pub tenant: Option<TenantName>,
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Resources, TenantName};
+use crate::{Name, Refusal, Resources, TenantName};
 
 /// The guarantee, maximum and storage cover the tenants beneath this one too.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,12 @@ pub struct Quota {
     pub requests_per_second: u32,
     pub max_upload_bytes: u64,
     pub volumes: BTreeSet<Name>,
+}
+
+impl Quota {
+    pub fn weight(&self) -> f64 {
+        f64::from(self.weight_milli) / 1000.0
+    }
 }
 
 impl Default for Quota {
@@ -58,4 +64,13 @@ pub struct TenantInfo {
     pub used: Resources,
     pub storage_used_bytes: u64,
     pub jobs: u32,
+}
+
+/// Takes its CPU and its memory, each if it is being set.
+pub fn check_guarantee(amounts: [Option<u64>; 2]) -> Result<(), Refusal> {
+    if !amounts.contains(&Some(u64::MAX)) {
+        return Ok(());
+    }
+    let text = "no cluster can guarantee an unlimited amount: give a number, or set only `max`";
+    Err(Refusal::Invalid(text.to_owned()))
 }

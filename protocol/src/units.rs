@@ -41,6 +41,16 @@ pub fn parse_cpu(text: &str) -> Result<u64, InvalidAmount> {
     }
 }
 
+/// Reads a tenant's weight, as thousandths.
+pub fn parse_weight(text: &str) -> Result<u32, InvalidAmount> {
+    match text.parse::<f64>() {
+        Ok(weight) if (0.001..=1e6).contains(&weight) => Ok((weight * 1000.0).round() as u32),
+        _ => Err(InvalidAmount(format!(
+            "{text:?} is not a weight: write a number from 0.001 to 1000000"
+        ))),
+    }
+}
+
 pub fn format_size(bytes: u64) -> String {
     match bytes {
         u64::MAX => "unlimited".to_owned(),

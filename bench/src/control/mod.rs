@@ -3,8 +3,8 @@
 
 mod functions;
 mod grants;
-pub mod meter;
 mod links;
+pub mod meter;
 mod nomad;
 mod ours;
 mod roll_call;

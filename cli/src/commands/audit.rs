@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use squall_client::Client;
+use squall_console::views;
 use squall_protocol::TenantName;
 use squall_protocol::manager::ReadAudit;
 
@@ -12,7 +13,7 @@ pub async fn audit(client: &Client, tenant: Option<TenantName>, json: bool) -> R
     output::list(
         json,
         &client.call(ReadAudit { tenant }).await?,
-        |it| json!({"at": time(it.at), "who": it.who, "tenant": it.tenant, "action": it.action}),
+        |it| json!(views::AuditEntry::from(it)),
         ["TIME", "WHO", "TENANT", "ACTION"],
         |it| [time(it.at), it.who.clone(), or_dash(it.tenant.as_ref()), it.action.clone()],
     )

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args};
-use squall_client::Client;
-use squall_protocol::job::{ChangePhase, JobRef, JobStatus, Layout};
+use squall_client::{Client, Concluded};
+use squall_protocol::job::{JobRef, JobStatus, Layout};
 use squall_protocol::manager::{self, Revised};
 use squall_protocol::units::parse_duration;
 
 use super::status::{indented, outcome, status_json};
-use super::submit::WAITING_PATIENCE;
 use crate::flags::{self, Job};
 use crate::output;
 
@@ -86,31 +85,17 @@ pub async fn await_change(
     revised: Revised,
     json: bool,
 ) -> Result<JobStatus> {
-    let Revised { job: id, revision } = revised;
-    let name = job.name.clone();
-    let mut watch = client.clone().with_patience(WAITING_PATIENCE).watch(job);
-    loop {
-        let status = watch.next().await?;
-        ensure!(status.summary.id == id, "{name} ended unseen, and another job has taken its name");
-        // A rollback during a trial makes a revision, but is part of the change that it ends.
-        let change = status.revisions.changes.iter().rfind(|change| change.revision <= revision);
-        let change = change.with_context(|| format!("{name} has been changed again since"))?;
-        if !change.phase.is_over() {
-            continue;
+    let (name, revision) = (job.name.clone(), revised.revision);
+    let Concluded { status, failed } = client.await_change(job, revised).await?;
+    let Some(change) = failed else {
+        if !json {
+            output::line(format_args!("{name} is at revision {revision}."))?;
         }
-        let is_made = change.phase == ChangePhase::Done || change.revision < revision;
-        if is_made && !status.summary.state.has_failed() {
-            if !json {
-                output::line(format_args!("{name} is at revision {revision}."))?;
-            }
-            return Ok(status);
-        }
-        if json {
-            output::json(&status_json(&status))?;
-        }
-        if status.summary.state.has_ended() {
-            bail!(outcome(&status));
-        }
-        bail!("{}\n{name} goes on as it was.", indented(&change.to_string(), 2));
+        return Ok(status);
+    };
+    if json {
+        output::json(&status_json(&status))?;
     }
+    ensure!(!status.summary.state.has_ended(), outcome(&status));
+    bail!("{}\n{name} goes on as it was.", indented(&change.to_string(), 2))
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use squall_client::{Client, Error};
-use squall_protocol::Refusal;
+use squall_client::Client;
 use squall_protocol::job::JobRef;
 use squall_protocol::manager::{self, SetActive};
 use squall_protocol::units::parse_duration;
 
+use super::state::Objects;
 use crate::flags::Job;
 use crate::output;
 
@@ -30,27 +30,14 @@ pub struct Kill {
 }
 
 impl Kill {
-    /// Returns once the job has ended, so that its name is free.
     pub async fn execute(self, client: &Client) -> Result<()> {
         let job = JobRef::from(self.job);
-        let mut watch = client.watch(job.clone());
-        let mut now = watch.next().await?.summary;
-        let id = now.id;
-        client.call(manager::Kill { job: job.clone(), wait: self.wait }).await?;
-        let removed = match self.purge {
-            false => None,
-            true => match super::state::remove(client, job).await {
-                Err(Error::Refused(Refusal::NotFound(_))) => None,
-                removed => Some(removed?),
-            },
-        };
-        while now.id == id && !now.state.has_ended() {
-            now = watch.next().await?.summary;
+        let objects = if self.purge { Objects::find(client, &job).await } else { None };
+        client.kill(job.clone(), self.wait, self.purge).await?;
+        if let Some(objects) = objects {
+            objects.delete().await;
         }
-        if let Some(removed) = removed {
-            removed.empty_bucket().await;
-        }
-        output::note(format_args!("{} has ended.", now.name));
+        output::note(format_args!("{} has ended.", job.name));
         Ok(())
     }
 }

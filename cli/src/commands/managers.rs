@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 use squall_client::Client;
+use squall_console::views;
 use squall_protocol::ManagerId;
 use squall_protocol::cluster::{RemoveManager, ShowAuthority};
 use squall_protocol::manager::{DescribeCluster, ManagerInfo};
@@ -57,18 +58,11 @@ impl Command {
 }
 
 async fn status(client: &Client, json: bool) -> Result<()> {
-    let managers = client.call(DescribeCluster).await?.managers;
+    let cluster = client.call(DescribeCluster).await?;
     if json {
-        let object = |ManagerInfo { id, address, leader, voter, reachable }| {
-            json!({
-                "id": id, "address": address, "leader": leader, "voter": voter,
-                "reachable": reachable,
-            })
-        };
-        let managers: Vec<_> = managers.into_iter().map(object).collect();
-        return output::json(&json!({"managers": managers}));
+        return output::json(&json!(views::Cluster::from(cluster)));
     }
-    let rows = managers.into_iter().map(|manager| {
+    let rows = cluster.managers.into_iter().map(|manager| {
         let role = match manager {
             ManagerInfo { leader: true, .. } => "leader",
             ManagerInfo { voter: true, .. } => "follower",

@@ -21,9 +21,12 @@ mod status;
 mod submit;
 mod tenants;
 mod tokens;
+mod top;
 mod trouble;
+mod ui;
 
 use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -40,7 +43,7 @@ pub struct Cli {
     /// Which saved login to use, in place of the current one
     #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
     context: Option<String>,
-    /// Report as JSON, with CPU in cores and memory in bytes
+    /// Report as JSON, with CPU in cores and memory in bytes; a daemon logs as JSON
     #[arg(long, global = true, help_heading = "Global options")]
     json: bool,
     #[command(subcommand)]
@@ -97,6 +100,10 @@ enum Remote {
     },
     /// Show a job's state, containers and components
     Status(Job),
+    /// Watch the rates and bottlenecks of all jobs, or of one job's components
+    Top(top::Top),
+    /// Open the dashboard in a browser, logged in as you
+    Ui(ui::Ui),
     /// Show why a job's tuples failed
     Errors(Job),
     /// Print what a job's containers wrote
@@ -152,7 +159,11 @@ impl Cli {
                 | Command::Manager(_)
                 | Command::Agent(_)
                 | Command::Nimbus(_)
+                | Command::Remote(Remote::Ui(_))
         );
+        let is_daemon =
+            matches!(command, Command::Dev(_) | Command::Manager(_) | Command::Agent(_));
+        output::JSON_LOG.store(json && is_daemon, Relaxed);
         if !serves {
             process::end_with_the_pipe();
         }
@@ -192,6 +203,8 @@ impl Remote {
         match self {
             Self::List { tenant } => status::list(client, tenant, json).await,
             Self::Status(job) => status::status(client, job.into(), json).await,
+            Self::Top(top) => top.execute(client, json).await,
+            Self::Ui(ui) => ui.execute(client).await,
             Self::Errors(job) => status::errors(client, job.into(), json).await,
             Self::Logs(logs) => logs.execute(client, json).await,
             Self::Tap(tap) => tap.execute(client).await,

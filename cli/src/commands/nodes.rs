@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
-use squall_client::{Client, Error};
+use squall_client::{Client, Error, WAITING_PATIENCE};
+use squall_console::views;
 use squall_protocol::Name;
 use squall_protocol::manager::{DrainNode, ListNodes, NodeInfo, NodeState, RemoveNode, WatchNode};
 use squall_protocol::units::{format_cpu, format_size, parse_duration};
 
-use super::submit::WAITING_PATIENCE;
-use crate::output::{self, resources, time};
+use crate::output;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -75,23 +75,10 @@ async fn await_empty(client: &Client, name: Name) -> Result<()> {
 }
 
 async fn list(client: &Client, json: bool) -> Result<()> {
-    let state = |node: &NodeInfo| match node.state {
-        NodeState::Ready => "ready",
-        NodeState::Draining => "draining",
-        NodeState::Lost => "lost",
-    };
     output::list(
         json,
         &client.call(ListNodes).await?,
-        |node @ NodeInfo { spec, .. }| {
-            json!({
-                "name": spec.name, "state": state(node), "version": spec.release,
-                "address": spec.address, "platform": spec.platform, "isolates": spec.isolates,
-                "capacity": resources(spec.capacity), "used": resources(node.used),
-                "containers": node.containers, "labels": spec.labels, "volumes": spec.volumes,
-                "drain_deadline": node.drain_deadline.map(time),
-            })
-        },
+        |node| json!(views::Node::from(node)),
         [
             "NAME",
             "STATE",
@@ -108,7 +95,7 @@ async fn list(client: &Client, json: bool) -> Result<()> {
             let all = spec.capacity;
             [
                 spec.name.to_string(),
-                state(node).into(),
+                views::node_state_name(&node.state).into(),
                 spec.address.clone(),
                 format!("{}/{}", format_cpu(used.millicores), format_cpu(all.millicores)),
                 format!("{}/{}", format_size(used.memory_bytes), format_size(all.memory_bytes)),

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use squall_client::Client;
+use squall_console::views;
 use squall_protocol::Name;
 use squall_protocol::access::Hidden;
 use squall_protocol::limits::MAX_SECRET_BYTES;
@@ -43,7 +44,7 @@ impl Command {
             Self::List(Tenant { tenant }) => output::list(
                 json,
                 &client.call(ListSecrets { tenant }).await?,
-                |name| json!({"name": name}),
+                |name| json!(views::Secret::from(name)),
                 ["NAME"],
                 |name| [name.to_string()],
             ),

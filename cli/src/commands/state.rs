@@ -5,6 +5,7 @@ use clap::Subcommand;
 use serde_json::json;
 use squall_app_master::Stored;
 use squall_client::Client;
+use squall_console::views;
 use squall_protocol::job::JobRef;
 use squall_protocol::manager::{ListState, ReadState, RemoveState};
 use squall_protocol::units::format_size;
@@ -34,28 +35,31 @@ impl Command {
             Self::List { tenant } => list(client, tenant, json).await,
             Self::Export(job) => super::export::export(client, job.into()).await,
             Self::Remove(job) => {
-                remove(client, job.into()).await?.empty_bucket().await;
+                let job = JobRef::from(job);
+                let objects = Objects::find(client, &job).await;
+                client.call(RemoveState { job }).await?;
+                if let Some(objects) = objects {
+                    objects.delete().await;
+                }
                 Ok(())
             }
         }
     }
 }
 
-/// State that the cluster has forgotten. If it is in a bucket, its objects are still there.
-pub struct Removed(Option<(String, TenantName, Name)>);
+/// A job's state in a bucket, which stays there when the cluster forgets it.
+pub struct Objects(String, TenantName, Name);
 
-pub async fn remove(client: &Client, job: JobRef) -> squall_client::Result<Removed> {
-    let read = client.call(ReadState { job: job.clone() }).await.ok();
-    let place = read.and_then(|(tenant, record)| {
-        Some((Stored::decode(&record.bytes).ok()?.bucket()?.to_owned(), tenant, job.name.clone()))
-    });
-    client.call(RemoveState { job }).await.map(|()| Removed(place))
-}
+impl Objects {
+    pub async fn find(client: &Client, job: &JobRef) -> Option<Self> {
+        let (tenant, record) = client.call(ReadState { job: job.clone() }).await.ok()?;
+        let url = Stored::decode(&record.bytes).ok()?.bucket()?.to_owned();
+        Some(Self(url, tenant, job.name.clone()))
+    }
 
-impl Removed {
     /// Call once the job has ended. The managers have no keys to a bucket, so this uses the caller's.
-    pub async fn empty_bucket(self) {
-        let Some((url, tenant, name)) = self.0 else { return };
+    pub async fn delete(self) {
+        let Self(url, tenant, name) = self;
         let number = jiff::Timestamp::now().as_millisecond() as u64;
         let nothing = Checkpoint { number, ..Checkpoint::default() };
         let emptied = async { Bucket::open(&url, &tenant, &name)?.collect(&nothing).await };
@@ -72,12 +76,7 @@ async fn list(client: &Client, tenant: Option<TenantName>, json: bool) -> Result
     output::list(
         json,
         &client.call(ListState { tenant }).await?,
-        |it| {
-            json!({
-                "name": it.name, "tenant": it.tenant, "size": it.bytes,
-                "written": time(it.written), "running": it.in_use,
-            })
-        },
+        |it| json!(views::State::from(it)),
         ["NAME", "TENANT", "SIZE", "WRITTEN", "RUNNING"],
         |it| {
             let running = if it.in_use { "yes" } else { "no" }.into();

@@ -1,107 +1,33 @@
 //! `list`, `status` and `errors`.
 
-use std::cmp::Reverse;
 use std::fmt::Write;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use squall_client::Client;
+use squall_console::views::{self, Container, most_frequent_first, state_name};
 use squall_protocol::TenantName;
-use squall_protocol::container::{ContainerRole, ContainerState};
 use squall_protocol::job::{
-    ChangePhase, ComponentStats, ContainerStatus, ErrorReport, JobChange, JobRef, JobReport,
-    JobState, JobStatus, JobSummary,
+    ComponentStats, ContainerStatus, ErrorReport, JobChange, JobRef, JobReport, JobState,
+    JobStatus, JobSummary,
 };
 use squall_protocol::manager::{ListJobs, Status};
 use squall_protocol::units::{format_cpu, format_size};
 
-use crate::output::{self, or_dash, resources, time};
+use crate::output::{self, or_dash, time};
 
 /// How many kinds of failure accompany the news that a job did not succeed.
 const TOP_ERRORS: usize = 3;
 
-pub fn state_name(state: JobState) -> &'static str {
-    match state {
-        JobState::Pending => "pending",
-        JobState::Running => "running",
-        JobState::Inactive => "inactive",
-        JobState::Succeeded => "succeeded",
-        JobState::Failed => "failed",
-        JobState::Killed => "killed",
-    }
-}
-
-pub fn role_name(role: ContainerRole) -> &'static str {
-    match role {
-        ContainerRole::Master => "master",
-        ContainerRole::Worker => "worker",
-        ContainerRole::Task => "task",
-    }
-}
-
-/// Its state in a word, and its pid while it has one.
-fn process(container: &ContainerStatus) -> (&'static str, Option<u32>) {
-    match container.state {
-        None => ("granted", None),
-        Some(ContainerState::Starting) => ("starting", None),
-        Some(ContainerState::Running { pid, .. }) => ("running", Some(pid)),
-        Some(ContainerState::Exited(_)) => ("exited", None),
-    }
-}
-
-fn summary_json(job: &JobSummary) -> Value {
-    json!({
-        "id": job.id, "name": job.name, "tenant": job.tenant, "state": state_name(job.state),
-        "reason": job.reason, "priority": job.priority, "submitted": time(job.submitted),
-        "used": resources(job.used),
-    })
-}
-
-fn change_json(change: &JobChange) -> Value {
-    let phase = match change.phase {
-        ChangePhase::Waiting => "waiting",
-        ChangePhase::Trial => "trial",
-        ChangePhase::RollingBack => "rolling-back",
-        ChangePhase::Done => "done",
-        ChangePhase::Declined => "declined",
-        ChangePhase::RolledBack => "rolled-back",
-    };
-    json!({
-        "revision": change.revision, "kind": change.kind.to_string(), "phase": phase,
-        "reason": change.reason,
-    })
-}
-
-/// The manager learns a container's role only from its process, and till then calls it a task.
-fn role_in(container: &ContainerStatus, report: &JobReport) -> &'static str {
-    let is_worker = container.role == ContainerRole::Task && !report.components.is_empty();
-    role_name(if is_worker { ContainerRole::Worker } else { container.role })
-}
-
-pub fn status_json(JobStatus { summary, containers, report, revisions, .. }: &JobStatus) -> Value {
-    let container = |it: &ContainerStatus| {
-        let (state, pid) = process(it);
-        json!({
-            "role": role_in(it, report), "slot": it.slot, "node": it.node, "state": state,
-            "pid": pid, "restarts": it.restarts, "reason": it.reason,
-            "resources": resources(it.resources),
-        })
-    };
-    let mut object = summary_json(summary);
-    object["note"] = json!(report.note);
-    object["revision"] = json!(revisions.current);
-    object["layout"] = json!(revisions.layout);
-    object["change"] = revisions.changes.last().map(change_json).into();
-    object["containers"] = containers.iter().map(container).collect();
-    object["components"] = json!(report.components);
-    object
+pub fn status_json(status: &JobStatus) -> Value {
+    json!(views::Status::from(status))
 }
 
 pub async fn list(client: &Client, tenant: Option<TenantName>, json: bool) -> Result<()> {
     output::list(
         json,
         &client.call(ListJobs { tenant }).await?,
-        summary_json,
+        |job| json!(views::Job::from(job)),
         ["NAME", "TENANT", "STATE", "CPU", "MEMORY", "SUBMITTED", "REASON"],
         |job| {
             [
@@ -157,15 +83,16 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
 
 fn print_containers(containers: &[ContainerStatus], report: &JobReport) -> Result<()> {
     let rows = containers.iter().map(|it| {
-        let (state, pid) = process(it);
+        let Container { role, slot, node, state, pid, restarts, reason, .. } =
+            Container::of(it, report);
         [
-            role_in(it, report).into(),
-            it.slot.to_string(),
-            it.node.to_string(),
+            role.into(),
+            slot.to_string(),
+            node,
             state.into(),
             or_dash(pid),
-            it.restarts.to_string(),
-            it.reason.clone(),
+            restarts.to_string(),
+            reason,
         ]
     });
     output::line("")?;
@@ -187,13 +114,7 @@ pub async fn errors(client: &Client, job: JobRef, json: bool) -> Result<()> {
     let status = client.call(Status { job, watch: false }).await?;
     let errors = most_frequent_first(&status);
     if json {
-        let object = |it: &ErrorReport| {
-            json!({
-                "component": it.component, "cause": it.cause, "count": it.count,
-                "last_seen": time(it.last_seen), "sample": it.sample, "backtrace": it.backtrace,
-            })
-        };
-        return output::json(&errors.into_iter().map(object).collect());
+        return output::json(&json!(views::JobError::all_in(&status)));
     }
     if errors.is_empty() {
         output::note(format_args!("{} has reported no failed tuples.", status.summary.name));
@@ -206,12 +127,6 @@ pub async fn errors(client: &Client, job: JobRef, json: bool) -> Result<()> {
         output::line(text)?;
     }
     Ok(())
-}
-
-fn most_frequent_first(status: &JobStatus) -> Vec<&ErrorReport> {
-    let mut errors = Vec::from_iter(&status.report.errors);
-    errors.sort_by_key(|error| Reverse(error.count));
-    errors
 }
 
 pub fn describe(error: &ErrorReport) -> String {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use futures::future::try_join_all;
 use serde_json::json;
-use squall_client::{Client, Error};
+use squall_client::{Client, WAITING_PATIENCE, check_is_same};
+use squall_console::views::Submitted;
 use squall_protocol::job::{FIRST_REVISION, JobRef, JobState, JobStatus};
 use squall_protocol::manager::{self, ManagerCall};
 use squall_protocol::units::parse_duration;
-use squall_protocol::{Call, JobId, Refusal, TenantName};
+use squall_protocol::{Call, JobId, TenantName};
 
 use super::changes::{Patience, await_change};
 use super::status::{outcome, status_json};
@@ -18,9 +18,6 @@ use super::trouble::Commentary;
 use crate::flags::{Source, Tenant};
 use crate::package::{self, Options, Package};
 use crate::{login, output, process};
-
-/// A wait for a job outlasts a restart of the managers.
-pub const WAITING_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 #[command(mut_arg("deadline", |deadline| deadline.requires("update")))]
@@ -65,7 +62,7 @@ impl Submit {
             if self.wait || self.wait_ready.is_some() {
                 self.follow(client, job, id, json).await
             } else if json {
-                output::json(&json!({"id": id, "name": job.name, "revision": revision}))
+                output::json(&json!(Submitted::new(&job.name, id, revision)))
             } else {
                 Ok(())
             }
@@ -148,7 +145,7 @@ async fn until(
 ) -> Result<()> {
     loop {
         let job = &status.summary;
-        ensure!(job.id == id, "{} ended unseen, and another job has taken its name", job.name);
+        check_is_same(job, id)?;
         if reached(job.state) {
             return Ok(());
         }
@@ -164,7 +161,6 @@ pub async fn send(
     send_as(client, tenant, package, |submit| submit).await
 }
 
-/// Uploads only if the cluster lacks a blob, so that a program it has seen costs one round trip.
 async fn send_as<C: Call<Service = ManagerCall>>(
     client: &Client,
     tenant: Option<TenantName>,
@@ -174,14 +170,7 @@ async fn send_as<C: Call<Service = ManagerCall>>(
     let Package { name, spec, platform, blobs, .. } = package;
     let job = JobRef { tenant, name };
     let call = call(manager::Submit { job: job.clone(), spec, platform, fresh: false });
-    let reply = match client.call(call.clone()).await {
-        Err(Error::Refused(Refusal::NotFound(_))) => {
-            let tenant = job.tenant.as_ref();
-            try_join_all(blobs.iter().map(|blob| client.upload(tenant, blob.hash, &blob.file)))
-                .await?;
-            client.call(call).await?
-        }
-        submitted => submitted?,
-    };
+    let blobs = Vec::from_iter(blobs.iter().map(|blob| (blob.hash, &*blob.file)));
+    let reply = client.call_with_blobs(call, job.tenant.as_ref(), &blobs).await?;
     Ok((job, reply))
 }

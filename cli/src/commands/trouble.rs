@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use squall_client::Watch;
+use squall_console::views::role_name;
 use squall_protocol::container::ContainerRole;
 use squall_protocol::job::{JobState, JobStatus};
 use tokio::time::{Instant, timeout_at};
 
-use super::status::{describe, indented, role_name};
+use super::status::{describe, indented};
 use crate::output::note;
 
 /// Every job is pending for a moment, which is no news.

@@ -98,6 +98,11 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
+    pub fn new(bytes: &[u8], file: &str, options: &Options) -> Result<Self, Problems> {
+        let text = decode(bytes).map_err(|problem| Problems::new(file, "", vec![problem]))?;
+        Ok(Self { text, vars: options.vars.iter().cloned().collect(), name: options.name.clone() })
+    }
+
     /// `file` is for messages. Files that the manifest names are looked for in `folder`, if given.
     pub fn read(&self, file: &str, folder: Option<&Path>) -> Result<Manifest, Problems> {
         let reader = Reader::default();
@@ -150,9 +155,7 @@ impl ManifestFile {
         File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {path:?}"))?;
-        let text = decode(&bytes).map_err(|problem| Problems::new(&label, "", vec![problem]))?;
-        let vars = options.vars.iter().cloned().collect();
-        let definition = Definition { text, vars, name: options.name.clone() };
+        let definition = Definition::new(&bytes, &label, options)?;
         let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
         Ok(Self { definition, folder, origin: Origin::Written(label) })
     }

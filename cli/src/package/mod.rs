@@ -4,6 +4,7 @@ mod archive;
 mod blob;
 mod cargo;
 mod executable;
+pub(crate) mod recipe;
 mod storm;
 
 use std::collections::BTreeMap;
@@ -14,14 +15,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use squall_protocol::container::{Artifacts, EnvValue, Executable, Process};
 use squall_protocol::job::{Description, JobSpec, Layout};
-use squall_protocol::{Name, Resources};
+use squall_protocol::{BlobHash, Name, Resources};
 use squall_storm::{flux, streamparse};
 
 pub use self::blob::Blob;
 pub use self::executable::Exited;
 use self::storm::StormJob;
 use crate::host;
-use crate::manifest::ManifestFile;
+use crate::manifest::{Definition, Manifest, ManifestFile};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -60,36 +61,54 @@ pub fn prepare(job: &Path, options: &Options) -> Result<Package> {
         Source::Storm(job) => from_manifest(job.open(options)?, options),
         Source::Rust(job) => {
             let (path, description) = job.describe(options)?;
-            let master = Process {
-                executable: Executable::Program,
-                args: options.args.clone(),
-                env: BTreeMap::new(),
-                definition: Vec::new(),
-            };
-            Ok(assemble(description, master, Blob::of_file(path)?, None, options))
+            let program = Blob::of_file(path)?;
+            let package = assemble(description, rust_master(options), program.hash, None, options);
+            Ok(Package { blobs: vec![program], ..package })
         }
+    }
+}
+
+fn rust_master(options: &Options) -> Process {
+    Process {
+        executable: Executable::Program,
+        args: options.args.clone(),
+        env: BTreeMap::new(),
+        definition: Vec::new(),
     }
 }
 
 pub(crate) fn from_manifest(file: ManifestFile, options: &Options) -> Result<Package> {
     let manifest = file.read()?;
+    let files = if options.in_place { None } else { Some(archive::pack(&file.folder)?) };
+    let mut package =
+        hosted(&manifest, &file.definition, files.as_ref().map(|it| it.hash), options)?;
+    package.blobs.extend(files);
+    Ok(Package { folder: Some(file.folder), ..package })
+}
+
+/// A manifest's program is this one.
+fn hosted(
+    manifest: &Manifest,
+    definition: &Definition,
+    files: Option<BlobHash>,
+    options: &Options,
+) -> Result<Package> {
     let master = Process {
         executable: Executable::Program,
         args: vec![host::COMMAND.to_owned()],
         env: manifest.master_env(),
-        definition: serde_json::to_vec(&file.definition)?,
+        definition: serde_json::to_vec(definition)?,
     };
     let program = Blob::of_this_program(!options.in_place)?;
-    let files = if options.in_place { None } else { Some(archive::pack(&file.folder)?) };
-    let package = assemble(manifest.describe(), master, program, files, options);
-    Ok(Package { folder: Some(file.folder), ..package })
+    let package = assemble(manifest.describe(), master, program.hash, files, options);
+    Ok(Package { blobs: vec![program], ..package })
 }
 
 fn assemble(
     description: Description,
     mut master: Process,
-    program: Blob,
-    files: Option<Blob>,
+    program: BlobHash,
+    files: Option<BlobHash>,
     options: &Options,
 ) -> Package {
     let secrets = description.secrets.values().cloned().collect();
@@ -100,7 +119,7 @@ fn assemble(
         name: options.name.clone().unwrap_or(description.name),
         spec: JobSpec {
             priority: options.priority.unwrap_or(description.priority),
-            artifacts: Artifacts { program: program.hash, files: files.as_ref().map(|f| f.hash) },
+            artifacts: Artifacts { program, files },
             master,
             master_resources: Resources::MASTER,
             smallest_unit: description.smallest_unit,
@@ -111,7 +130,7 @@ fn assemble(
             secrets,
         },
         platform: executable::this_platform(),
-        blobs: [program].into_iter().chain(files).collect(),
+        blobs: Vec::new(),
         folder: None,
     }
 }

@@ -1,24 +1,29 @@
 //! The routes, and their description.
 
+mod cluster;
 mod drpc;
+mod jobs;
+mod streams;
+mod submit;
+mod tenants;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Bytes;
 use axum::http::header::*;
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::get;
+use axum::{Json, Router};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa::{OpenApi, openapi};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::callers::Callers;
-use crate::failure::Failure;
+use crate::failure::{Failure, Result};
+use crate::{Shared, dashboard};
 
 /// Nothing runs or loads but our own files, and no text can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -34,8 +39,34 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 )]
 struct Description;
 
-pub fn router(callers: Arc<Callers>) -> Router {
+pub fn router(shared: Arc<Shared>) -> Router {
     let (router, mut description) = OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(cluster::whoami))
+        .routes(routes!(cluster::managers))
+        .routes(routes!(cluster::nodes))
+        .routes(routes!(cluster::audit))
+        .routes(routes!(cluster::scrape))
+        .routes(routes!(cluster::health))
+        .routes(routes!(cluster::readiness))
+        .routes(routes!(tenants::list_tenants, tenants::apply_tenants))
+        .routes(routes!(tenants::set_tenant, tenants::remove_tenant))
+        .routes(routes!(tenants::list_secrets))
+        .routes(routes!(tenants::set_secret, tenants::remove_secret))
+        .routes(routes!(jobs::list_jobs, submit::submit))
+        .routes(routes!(submit::check))
+        .routes(routes!(submit::upload))
+        .routes(routes!(jobs::top))
+        .routes(routes!(jobs::status))
+        .routes(routes!(jobs::errors))
+        .routes(routes!(jobs::activate))
+        .routes(routes!(jobs::deactivate))
+        .routes(routes!(jobs::rebalance))
+        .routes(routes!(jobs::rollback))
+        .routes(routes!(jobs::kill))
+        .routes(routes!(jobs::list_state))
+        .routes(routes!(jobs::remove_state))
+        .routes(routes!(streams::logs))
+        .routes(routes!(streams::tap))
         .routes(routes!(drpc::call_without_args, drpc::call_with_body))
         .routes(routes!(drpc::call_with_path))
         .split_for_parts();
@@ -43,6 +74,7 @@ pub fn router(callers: Arc<Callers>) -> Router {
     let description = Bytes::from(description.to_json().expect("a description is plain data"));
     let describe = async move || ([(CONTENT_TYPE, "application/json")], description);
     router
+        .merge(dashboard::router())
         .route("/api/openapi.json", get(describe))
         .route("/drpc/{function}/", get(drpc::call_without_args))
         .fallback(async || Failure::not_found("there is no such route: see /api/openapi.json"))
@@ -51,7 +83,15 @@ pub fn router(callers: Arc<Callers>) -> Router {
             Failure::new(StatusCode::METHOD_NOT_ALLOWED, "INVALID", text)
         })
         .layer(map_response(guard))
-        .with_state(callers)
+        .with_state(shared)
+}
+
+fn listed<T, V: for<'a> From<&'a T>>(reply: squall_client::Result<Vec<T>>) -> Result<Json<Vec<V>>> {
+    Ok(Json(reply?.iter().map(V::from).collect()))
+}
+
+fn done(reply: squall_client::Result<()>) -> Result<StatusCode> {
+    Ok(reply.map(|()| StatusCode::NO_CONTENT)?)
 }
 
 /// Adds what every route has in common.

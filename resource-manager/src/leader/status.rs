@@ -1,7 +1,9 @@
 //! Jobs as people see them.
 
 use squall_protocol::container::ContainerState;
-use squall_protocol::job::{ChangePhase, JobChange, JobSpec, JobStatus, JobSummary};
+use squall_protocol::job::{
+    ChangePhase, JobChange, JobDigest, JobReport, JobSpec, JobStatus, JobSummary,
+};
 use squall_protocol::limits::MAX_FRAME_BYTES;
 use squall_protocol::{JobId, Name, Refusal, TenantName};
 
@@ -81,6 +83,15 @@ impl Leader {
             }
         }
         Ok(status)
+    }
+
+    pub fn digest(&self, state: &State, summary: JobSummary) -> JobDigest {
+        let live = state.jobs.contains_key(&summary.id).then(|| self.status(state, summary.id));
+        let (containers, JobReport { components, mut figures, .. }) =
+            live.and_then(Result::ok).map(|it| (it.containers, it.report)).unwrap_or_default();
+        figures.components.values_mut().for_each(|component| component.tasks.clear());
+        let restarts = containers.iter().map(|it| u64::from(it.restarts)).sum();
+        JobDigest { summary, restarts, components, figures }
     }
 
     fn summary(&self, state: &State, id: JobId) -> JobSummary {

@@ -80,6 +80,7 @@ pub fn authorize(
         ListTenants(_) | ListNodes(_) => views(&None),
         ListState(call) => views(&call.tenant),
         ListJobs(call) => views(&call.tenant),
+        Survey(call) => views(&call.tenant),
         Status(call) => views(&call.job.tenant),
         Logs(call) => views(&call.job.tenant),
         Tap(call) => views(&call.job.tenant),

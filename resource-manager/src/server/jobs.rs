@@ -3,9 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use squall_protocol::job::JobRef;
-use squall_protocol::manager::{ListJobs, ReadRecord, Status, Submit, WriteRecord};
-use squall_protocol::{JobId, Refusal};
+use squall_protocol::job::{JobRef, JobSummary};
+use squall_protocol::manager::{ListJobs, ReadRecord, Status, Submit, Survey, WriteRecord};
+use squall_protocol::{JobId, Refusal, TenantName};
 use squall_transport::Result;
 use tokio::time::sleep;
 
@@ -32,14 +32,27 @@ impl Exchange<'_> {
         self.sender.reply::<Submit>(&JobId(id)).await
     }
 
-    pub(super) async fn list_jobs(&mut self, ListJobs { tenant }: ListJobs) -> Result<()> {
+    async fn summaries(&self, tenant: Option<TenantName>) -> Result<Vec<JobSummary>, Refusal> {
         self.server.confirm_leadership().await?;
         let within = self.caller.scope(tenant);
-        let jobs = self.server.replica.lead(|leader, state, _| {
+        self.server.replica.lead(|leader, state, _| {
             within.as_ref().map(|tenant| state.tenant(tenant)).transpose()?;
             Ok(leader.list_jobs(state, within.as_ref()))
-        })?;
+        })
+    }
+
+    pub(super) async fn list_jobs(&mut self, ListJobs { tenant }: ListJobs) -> Result<()> {
+        let jobs = self.summaries(tenant).await?;
         self.sender.reply::<ListJobs>(&jobs).await
+    }
+
+    pub(super) async fn survey(&mut self, Survey { tenant }: Survey) -> Result<()> {
+        for summary in self.summaries(tenant).await? {
+            let digest =
+                self.server.replica.lead(|leader, state, _| Ok(leader.digest(state, summary)));
+            self.sender.reply::<Survey>(&digest?).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn status(&mut self, Status { job, watch }: Status) -> Result<()> {

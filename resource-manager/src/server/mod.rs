@@ -312,6 +312,7 @@ impl Exchange<'_> {
             ManagerCall::Download(call) => self.download(call).await,
             ManagerCall::Submit(call) => self.submit(call).await,
             ManagerCall::ListJobs(call) => self.list_jobs(call).await,
+            ManagerCall::Survey(call) => self.survey(call).await,
             ManagerCall::Status(call) => self.status(call).await,
             ManagerCall::Logs(call) => self.logs(call).await,
             ManagerCall::Tap(call) => self.tap(call).await,

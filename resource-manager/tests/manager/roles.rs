@@ -120,6 +120,7 @@ fn table(target: &NodeGrant) -> Vec<(ManagerCall, Vec<Who>)> {
             USERS,
         ),
         row(ListJobs { tenant: tenant.clone() }, VIEWERS),
+        row(Survey { tenant: tenant.clone() }, VIEWERS),
         row(Status { job: job.clone(), watch: false }, VIEWERS),
         row(
             Logs { job: JobRef { name: name("absent"), ..job.clone() }, query: Default::default() },

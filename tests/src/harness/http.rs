@@ -50,8 +50,11 @@ impl Api {
     #[track_caller]
     pub fn announced_in(log: &str) -> Self {
         let url = log.lines().find_map(|line| line.strip_prefix("HTTP is served at ")).unwrap();
-        let url = url.replace("0.0.0.0", "127.0.0.1");
-        Self { url, token: None, trusted: rustls::RootCertStore::empty() }
+        Self::at(&url.replace("0.0.0.0", "127.0.0.1"))
+    }
+
+    pub fn at(url: &str) -> Self {
+        Self { url: url.to_owned(), token: None, trusted: rustls::RootCertStore::empty() }
     }
 
     pub fn with_token(&self, token: &str) -> Self {

@@ -8,12 +8,13 @@ use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
 use squall_client::Client;
+use squall_console::views;
 use squall_protocol::manager::{ListTenants, RemoveTenant, SetTenants};
 use squall_protocol::tenant::TenantInfo;
 use squall_protocol::units::format_size;
 use squall_protocol::{Name, Resources, TenantName};
 
-use crate::output::{self, limited, resources};
+use crate::output;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -50,7 +51,6 @@ impl Command {
 }
 
 fn list(tenants: &[TenantInfo], json: bool) -> Result<()> {
-    let weight = |tenant: &TenantInfo| f64::from(tenant.quota.weight_milli) / 1000.0;
     let shown = |amount: Resources| match amount {
         Resources::ZERO => "none".to_owned(),
         Resources::UNLIMITED => "unlimited".to_owned(),
@@ -59,16 +59,7 @@ fn list(tenants: &[TenantInfo], json: bool) -> Result<()> {
     output::list(
         json,
         tenants,
-        |it @ TenantInfo { quota, .. }| {
-            json!({
-                "name": it.name, "guarantee": resources(quota.guarantee),
-                "max": resources(quota.max), "used": resources(it.used), "weight": weight(it),
-                "storage": limited(quota.storage_bytes), "storage_used": it.storage_used_bytes,
-                "jobs": it.jobs, "max_jobs": quota.max_jobs, "volumes": quota.volumes,
-                "request_rate": quota.requests_per_second,
-                "max_upload": limited(quota.max_upload_bytes),
-            })
-        },
+        |it| json!(views::Tenant::from(it)),
         ["NAME", "GUARANTEE", "MAX", "USED", "WEIGHT", "JOBS", "STORAGE", "VOLUMES"],
         |it @ TenantInfo { quota, .. }| {
             let storage = [it.storage_used_bytes, quota.storage_bytes].map(format_size);
@@ -77,7 +68,7 @@ fn list(tenants: &[TenantInfo], json: bool) -> Result<()> {
                 shown(quota.guarantee),
                 shown(quota.max),
                 shown(it.used),
-                weight(it).to_string(),
+                quota.weight().to_string(),
                 format!("{}/{}", it.jobs, quota.max_jobs),
                 storage.join("/"),
                 Vec::from_iter(quota.volumes.iter().map(Name::as_str)).join(","),

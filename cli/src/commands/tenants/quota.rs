@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use clap::Args;
-use squall_protocol::tenant::QuotaChange;
-use squall_protocol::units::{parse_cpu, parse_size};
+use squall_protocol::tenant::{QuotaChange, check_guarantee};
+use squall_protocol::units::{parse_cpu, parse_size, parse_weight};
 use squall_protocol::{Name, TenantName};
 
 use crate::manifest::reader::{Item, all};
@@ -100,10 +100,7 @@ impl Amounts {
     }
 
     fn as_guarantee(self) -> Result<Self> {
-        ensure!(
-            ![self.cpu, self.memory].contains(&Some(UNLIMITED)),
-            "no cluster can guarantee an unlimited amount: give a number, or set only `max`"
-        );
+        check_guarantee([self.cpu, self.memory])?;
         Ok(self)
     }
 }
@@ -114,14 +111,6 @@ fn cpu(text: &str) -> Result<u64> {
 
 fn size(text: &str) -> Result<u64> {
     Ok(if text == "unlimited" { UNLIMITED } else { parse_size(text)? })
-}
-
-/// In thousandths.
-fn parse_weight(text: &str) -> Result<u32> {
-    match text.parse::<f64>() {
-        Ok(weight) if (0.001..=1e6).contains(&weight) => Ok((weight * 1000.0).round() as u32),
-        _ => bail!("{text:?} is not a weight: write a number from 0.001 to 1000000"),
-    }
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<(TenantName, QuotaChange)>> {

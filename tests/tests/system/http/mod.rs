@@ -1,5 +1,8 @@
 //! The HTTP API of real managers.
 
 mod drpc;
+mod figures;
+mod jobs;
 mod serving;
+mod tenants;
 mod tokens;

@@ -1,4 +1,5 @@
-use squall_tests::{Api, Certificates, squall};
+use serde_json::Value;
+use squall_tests::{Api, Certificates, squall, wait_until};
 
 #[test]
 fn any_manager_answers_and_goes_on_after_the_leader_dies() {
@@ -14,7 +15,7 @@ fn any_manager_answers_and_goes_on_after_the_leader_dies() {
             cluster.managers[leader].kill();
             apis.remove(leader);
             // A request that was sent to the dead leader is not sent again.
-            squall_tests::wait_until("a new leader", || {
+            wait_until("a new leader", || {
                 apis.iter().all(|api| api.get("/drpc/absent").status == 404)
             });
         }
@@ -55,4 +56,32 @@ fn dev_serves_http() {
     Api::announced_in(&dev.stderr()).with_token(&token).get("/drpc/absent").fails(404);
     dev.signal(squall_tests::Signal::INT);
     assert_eq!(dev.wait().code, Some(0));
+}
+
+#[test]
+fn a_manager_without_a_quorum_is_healthy_and_not_ready() {
+    let mut cluster = squall!().cluster().with_http().managers(2).agents(0).start();
+    let api = cluster.managers[0].api();
+    wait_until("readiness", || api.get("/readyz").status == 200);
+    cluster.managers[1].kill();
+    assert!(api.get("/readyz").fails(503).contains("no leader"));
+    api.get("/healthz").ok();
+}
+
+#[test]
+fn with_json_every_line_of_a_daemons_log_is_an_object() {
+    let start = ["manager", "--json", "--init", "--data", "data", "--listen", "127.0.0.1:0"];
+    let user = squall!().with_env("SQUALL_LOG", "info");
+    let mut manager = user.spawn(&start);
+    manager.wait_for_text("is listening");
+    let refused = user.fails(&start);
+    manager.signal(squall_tests::Signal::TERM);
+    let log = manager.wait().stderr + &refused;
+    let lines = Vec::from_iter(log.lines().map(|it| serde_json::from_str::<Value>(it).unwrap()));
+    assert!(
+        lines.iter().all(|it| it["timestamp"].is_string() && it["message"].is_string()),
+        "{log}"
+    );
+    assert!(lines.iter().any(|it| it["target"].is_string()), "{log}");
+    assert_eq!(lines.last().unwrap()["level"], "ERROR");
 }
