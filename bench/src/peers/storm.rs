@@ -35,6 +35,7 @@ struct Topology {
     storm: Rc<Storm>,
     /// Spouts and sinks, and the callers of functions.
     links: Vec<Link>,
+    crosses_workers: bool,
 }
 
 impl Storm {
@@ -57,7 +58,7 @@ impl Storm {
             self.nimbus.ask(&format!("{}\t{workers}\t{job}", tuning.options()))?;
             (0..links).map(|_| self.jvm.accept()).collect()
         })?;
-        let topology = Topology { storm: self.clone(), links };
+        let topology = Topology { storm: self.clone(), links, crosses_workers: workers > 1 };
         self.jvm.reserve(&topology.workers());
         Ok(topology)
     }
@@ -90,8 +91,10 @@ impl Topology {
 
     /// The seconds that it takes to relay so many numbers, each with a payload.
     fn relay(&self, tuples: u64, bytes: u64) -> Result<Sample> {
-        let (sample, sinks) =
-            self.round(tuples, PENDING_TUPLES.min(PENDING_BYTES / bytes), bytes)?;
+        // Within a worker, all the tuples share one payload.
+        let copied = if self.crosses_workers { bytes } else { 1 };
+        let pending = PENDING_TUPLES.min(PENDING_BYTES / copied);
+        let (sample, sinks) = self.round(tuples, pending, bytes)?;
         check_tally(&sinks[0], tuples).map(|()| sample)
     }
 }
