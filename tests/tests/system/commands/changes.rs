@@ -34,6 +34,8 @@ fn an_update_replaces_the_tasks_and_a_rollback_brings_the_old_build_back() {
     let status = cluster.json(&["rollback", "web"]);
     assert_eq!((&status["revision"], &status["change"]["phase"]), (&json!(3), &json!("done")));
     assert_eq!(lines(&cluster, "runs"), ["one", "one", "two", "two", "one", "one"]);
+    let logs = cluster.ok(&["logs", "web"]);
+    assert!(!logs.contains("error:"), "{logs}");
 }
 
 #[test]

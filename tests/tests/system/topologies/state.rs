@@ -81,7 +81,7 @@ fn state_is_never_misread_and_goes_only_when_told_to_or_when_the_input_has_ended
     let finite = cluster.write("c/job.yaml", manifest("rate: 1e6, count: 10", "line"));
     cluster.ok(&["submit", &endless]);
     wait_for_progress(&cluster);
-    assert!(cluster.fails(&["submit", &other, "--update"]).contains("would be orphaned"));
+    assert!(cluster.fails(&["submit", &other, "--update"]).contains("would be read by (n)"));
     cluster.ok(&["kill", "words"]);
     let kept = counts(&cluster);
     assert!(cluster.fails(&["submit", &other, "--wait"]).contains("--fresh"));
