@@ -76,7 +76,7 @@ pub fn router(shared: Arc<Shared>) -> Router {
     router
         .merge(dashboard::router())
         .route("/api/openapi.json", get(describe))
-        .route("/drpc/{function}/", get(drpc::call_without_args))
+        .route("/drpc/{function}/", get(drpc::call_without_args).post(drpc::call_with_body))
         .fallback(async || Failure::not_found("there is no such route: see /api/openapi.json"))
         .method_not_allowed_fallback(async |method: Method| {
             let text = format!("this route takes no {method}: see /api/openapi.json");

@@ -133,7 +133,7 @@ fn still(figures: &mut Figures) {
 #[derive(Serialize, ToSchema)]
 struct Change {
     revision: u32,
-    /// `update`, `rebalance` or `rollback`.
+    /// `update`, `rebalance`, `rollback` or `autoscaling`.
     kind: String,
     /// `waiting`, `trial`, `rolling-back`, `done`, `declined` or `rolled-back`.
     phase: &'static str,

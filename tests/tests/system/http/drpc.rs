@@ -23,6 +23,7 @@ fn functions_are_called_by_storms_routes_and_fail_with_its_codes() {
     let api = cluster.api(&["--tenant", "default"]);
     assert_eq!(api.get("/drpc/echo/a%20b%2F%E9%9B%A8+/c").ok(), "a b/雨+/c");
     assert_eq!([api.get("/drpc/echo").ok(), api.get("/drpc/echo/").ok()], ["", ""]);
+    assert_eq!(api.send("POST", "/drpc/echo/", "slash").ok(), "slash");
     let markup = api.send("POST", "/drpc/echo", "<script>\n");
     assert_eq!(markup.headers["content-type"], "text/plain; charset=utf-8");
     assert_eq!(markup.ok(), "<script>\n");
