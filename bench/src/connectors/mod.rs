@@ -70,6 +70,7 @@ fn run_manifest(bench: &Bench, manifest: &str) -> Result<(String, f64)> {
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("job.yaml"), manifest)?;
     let mut command = Command::new(bench.binary("squall")?);
+    command.env("SQUALL_SECRET_RABBITMQ", squall_tests::RabbitMqServer::PASSWORD);
     let (output, seconds) = timed(|| Ok(command.arg("run").arg(folder.path()).output()?))?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok((String::from_utf8(output.stdout)?, seconds))

@@ -14,7 +14,11 @@ const ACK_EVERY: u64 = 256;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let (_server, rabbit) = RabbitMqServer::start();
-    let with = format!("url: '{}', queue: {QUEUE}", rabbit.url_with_login());
+    let with = format!(
+        "url: '{}', user: {}, password: {{secret: rabbitmq}}, queue: {QUEUE}",
+        rabbit.url,
+        RabbitMqServer::USER
+    );
     let publish = |count| rabbit.publish(QUEUE, (0..count).map(|_| LINE.to_owned()));
     // Times `work` on a new queue, which has so many messages before it and after.
     let changing = |before: u64, after: u64, work: &dyn Fn() -> Result<f64>| {

@@ -29,11 +29,14 @@ pub struct Problem {
     #[serde(flatten)]
     pub at: Position,
     pub message: String,
+    /// The file holds a secret, so none of its lines may be shown.
+    #[serde(skip)]
+    pub is_exposure: bool,
 }
 
 impl Problem {
     pub fn new(at: Position, message: impl Into<String>) -> Self {
-        Self { at, message: message.into() }
+        Self { at, message: message.into(), is_exposure: false }
     }
 }
 
@@ -50,6 +53,7 @@ impl Problems {
         // An anchor's problems are found once for each use of it.
         list.sort();
         list.dedup();
+        let text = if list.iter().any(|problem| problem.is_exposure) { "" } else { text };
         Self { file: file.to_owned(), list, text: text.to_owned() }
     }
 }
@@ -60,7 +64,7 @@ impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (file, count) = (printable(&self.file), self.list.len());
         write!(f, "{file} has {count} problem{}", if count == 1 { "" } else { "s" })?;
-        for Problem { at, message } in self.list.iter().take(MAX_SHOWN) {
+        for Problem { at, message, .. } in self.list.iter().take(MAX_SHOWN) {
             write!(f, "\n{file}:{}:{}: {}", at.line, at.column, printable(message))?;
             let line = self.text.lines().nth(at.line - 1).unwrap_or_default();
             if (1..=MAX_QUOTED_LINE_CHARS).contains(&line.chars().count()) {

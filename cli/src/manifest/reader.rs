@@ -127,6 +127,22 @@ impl<'a> Item<'a> {
         Some(Text::Secret(name))
     }
 
+    /// Text that must be a secret if `is_private` says so of it.
+    pub fn private_text(self, what: &str, is_private: impl FnOnce(&str) -> bool) -> Option<Text> {
+        match self.text()? {
+            Text::Plain(text) if is_private(&text) => {
+                let message = format!(
+                    "{}: {what} would be stored with the job: write {{secret: NAME}}",
+                    self.key
+                );
+                let problem = Problem { is_exposure: true, ..Problem::new(self.node.at, message) };
+                self.reader.problems.borrow_mut().push(problem);
+                None
+            }
+            text => Some(text),
+        }
+    }
+
     /// The name in `{secret: name}`.
     pub fn secret(self) -> Option<Self> {
         self.reader.wanted_secret.update(|wanted| wanted || self.node.at == PROBE);

@@ -64,8 +64,10 @@ fn any_key_that_fits_is_data_and_a_later_job_adds_to_what_is_stored() {
 fn a_password_is_not_sent_to_a_server_that_would_store_it() {
     let (memcached, user) = (MemcachedServer::start(Security::Open), squall!());
     user.write("job/input.txt", "");
-    let manifest = format!("name: job\n{}", counting(&memcached, "user: app, password: x"));
-    let error = user.fails(&["run", &user.write("job/job.yaml", manifest)]);
+    let manifest =
+        format!("name: job\n{}", counting(&memcached, "user: app, password: {secret: x}"));
+    let job = user.write("job/job.yaml", manifest);
+    let error = user.with_env("SQUALL_SECRET_X", "x").fails(&["run", &job]);
     assert!(error.contains("asks for no login"), "{error}");
     assert_eq!(memcached.get("login"), None);
 }

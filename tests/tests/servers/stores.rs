@@ -211,3 +211,20 @@ bolts:
         assert!(problems.contains(expected), "{expected}\n{problems}");
     }
 }
+
+#[test]
+fn a_credential_in_the_manifest_is_refused_and_not_shown() {
+    let user = squall!();
+    for (name, with) in [
+        ("redis", "stream: s, url: 'redis://db', password: hunter2"),
+        ("redis", "stream: s, url: 'redis://:hunter2@db'"),
+        ("redis", "stream: s, url: 'unix:///r?db=1&pass=hunter2'"),
+        ("rabbitmq", "queue: q, url: 'amqp://mq', tls: {cert: c, key: 'PRIVATE KEY----- hunter2'}"),
+        ("kafka", "brokers: k, topic: t, group: g, properties: {sasl.password: hunter2}"),
+        ("http", "listen: 8080, token: hunter2"),
+    ] {
+        let manifest = format!("name: job\nspouts: {{in: {{use: {name}, with: {{{with}}}}}}}");
+        let error = user.run(&["check", &user.write("job/job.yaml", manifest)]).stderr;
+        assert!(error.contains("stored with the job") && !error.contains("hunter"), "{error}");
+    }
+}

@@ -6,7 +6,7 @@ use squall_connectors::remote::Batched;
 use squall_topology::{Guarantee, ValueRef};
 
 use super::decoding::{FIELDS, FORMAT, decoding};
-use super::remote::{BATCH, LINGER, PASSWORD, TLS, USER, limits, login, server};
+use super::remote::{BATCH, LINGER, PASSWORD, TLS, USER, limits, login, pem, secret, server};
 use super::{Builtin, Setting};
 use crate::manifest::component::{Role, Slot};
 use crate::manifest::reader::{Item, Section, all};
@@ -16,6 +16,9 @@ const SASL: Setting = ("sasl", "plain, scram-sha-256 or scram-sha-512. Default: 
 const PROPERTIES: Setting = ("properties", "Further properties of librdkafka");
 const URL: Setting = ("url", "amqp://HOST:PORT/VHOST, or amqps:// for TLS. Required");
 const VALUE: Setting = ("value", "The field to send. Default: the whole tuple, as a JSON object");
+/// How the names of librdkafka's properties end, if they hold a credential.
+const PRIVATE_PROPERTIES: [&str; 6] =
+    ["password", "passphrase", "secret", "key.pem", "jaas.config", "oauthbearer.config"];
 const DECODED: &str = "value, or the members in `fields`; then those in `metadata`";
 
 pub const BUILTINS: &[Builtin] = &[
@@ -128,7 +131,11 @@ fn cluster(with: &Section) -> Option<Kafka> {
         None => item.refuse("this needs `user` and `password`"),
     });
     let properties = with.get("properties").map_or(Some(Vec::new()), |item| {
-        all(item.entries()?, |entry| Some((entry.key, entry.text()?.reveal())))
+        all(item.entries()?, |entry| {
+            let is_private = PRIVATE_PROPERTIES.iter().any(|end| entry.key.ends_with(end));
+            let value = if is_private { secret(entry) } else { pem(entry).map(|text| text.0) };
+            Some((entry.key, value?))
+        })
     });
     let login = login(with);
     let kafka = Kafka::new(brokers?).login(login?).sasl(sasl?);

@@ -8,10 +8,10 @@ use squall_protocol::units::parse_size;
 
 use super::Builtin;
 use super::records::{self, ENCODING, FIELDS, FORMAT, HEADER, NUMBERS, SEPARATOR, SKIP_LINES};
+use super::remote::{pem, secret};
 use crate::manifest::common::duration;
 use crate::manifest::component::{Role, Slot};
 use crate::manifest::reader::{Item, Section};
-use crate::manifest::text::Text;
 
 pub const BUILTINS: &[Builtin] = &[Builtin {
     name: "http",
@@ -39,10 +39,7 @@ pub const BUILTINS: &[Builtin] = &[Builtin {
 
 fn spout(with: &Section, slot: &mut Slot) -> Option<()> {
     let listen = with.require("listen").and_then(address);
-    let token = with.require("token").and_then(|item| match item.text()? {
-        Text::Plain(_) => item.refuse("the manifest is stored with the job: write {secret: NAME}"),
-        secret => Some(secret.reveal()),
-    });
+    let token = with.require("token").and_then(secret);
     let tls = with.get("tls").map(identity);
     let plaintext = with.get("plaintext").map_or(Some(false), Item::flag);
     let (format, encoding) = (records::format(with), records::encoding(with));
@@ -75,6 +72,6 @@ fn address(item: Item) -> Option<SocketAddr> {
 
 fn identity(item: Item) -> Option<[Pem; 2]> {
     let section = item.section(&["cert", "key"])?;
-    let [cert, key] = ["cert", "key"].map(|key| Some(Pem(section.require(key)?.text()?.reveal())));
+    let [cert, key] = ["cert", "key"].map(|key| pem(section.require(key)?));
     Some([cert?, key?])
 }

@@ -11,7 +11,7 @@ use crate::manifest::reader::{Item, Section};
 use crate::manifest::text::Text;
 
 pub const USER: Setting = ("user", "Whom to log in as");
-pub const PASSWORD: Setting = ("password", "Such as {secret: NAME}");
+pub const PASSWORD: Setting = ("password", "As {secret: NAME}");
 pub const TLS: Setting = ("tls", "true, or {ca, cert, key}: each a PEM file, or a secret with PEM");
 pub const BATCH: Setting = ("batch", "The most tuples to send at once. Default: 4096");
 pub const LINGER: Setting = ("linger", "How long a batch waits to fill. Default: it does not");
@@ -21,8 +21,27 @@ pub fn optional_text(with: &Section, key: &str) -> Option<Option<String>> {
     with.get(key).map_or(Some(None), |item| Some(Some(item.text()?.reveal())))
 }
 
+pub fn secret(item: Item) -> Option<String> {
+    Some(item.private_text("its value", |_| true)?.reveal())
+}
+
+pub fn pem(item: Item) -> Option<Pem> {
+    Some(Pem(item.private_text("a private key", |text| text.contains("PRIVATE KEY-"))?.reveal()))
+}
+
+/// As `user:password@host`, or as a parameter.
+fn has_password(url: &str) -> bool {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let login = rest.rsplit_once('@').and_then(|(login, _)| login.split_once(':'));
+    let mut names =
+        url.rsplit('=').skip(1).filter_map(|it| it.trim().rsplit(['?', '&', ' ']).next());
+    login.is_some_and(|(_, password)| !password.is_empty())
+        || names.any(|name| ["password", "pass"].contains(&name))
+}
+
 pub fn login(with: &Section) -> Option<Login> {
-    let (user, password) = (optional_text(with, "user"), optional_text(with, "password"));
+    let user = optional_text(with, "user");
+    let password = with.get("password").map_or(Some(None), |item| secret(item).map(Some));
     let tls = with.get("tls").map_or(Some(None), tls);
     Some(Login { user: user?, password: password?, tls: tls? })
 }
@@ -32,13 +51,14 @@ fn tls(item: Item) -> Option<Option<Tls>> {
         return Some(item.flag()?.then(Tls::default));
     }
     let section = item.section(&["ca", "cert", "key"])?;
-    let [ca, cert, key] = ["ca", "cert", "key"].map(|key| optional_text(&section, key));
+    let [ca, cert, key] = ["ca", "cert", "key"]
+        .map(|key| section.get(key).map_or(Some(None), |it| pem(it).map(Some)));
     let identity = match (cert?, key?) {
-        (Some(cert), Some(key)) => Some((Pem(cert), Pem(key))),
+        (Some(cert), Some(key)) => Some((cert, key)),
         (None, None) => None,
         _ => return item.refuse("give both `cert` and `key`, or neither"),
     };
-    Some(Some(Tls { ca: ca?.map(Pem), identity }))
+    Some(Some(Tls { ca: ca?, identity }))
 }
 
 /// The server in `url`, with its login. A secret URL can be checked only once the job runs.
@@ -49,7 +69,7 @@ pub fn server<S>(
 ) -> Option<S> {
     let login = login(with);
     let item = with.require("url")?;
-    let url = item.text()?;
+    let url = item.private_text("the password in it", has_password)?;
     let endpoint = Endpoint { login: login?, ..Endpoint::new(url.reveal()) };
     if let Text::Secret(name) = url {
         let alias = Some(format!("the address in secret `{name}`"));
