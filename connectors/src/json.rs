@@ -2,6 +2,7 @@ use squall_topology::value::{InvalidJson, Member};
 use squall_topology::{Bolt, DEFAULT_STREAM, Output, Result, Row, Streams, Value};
 
 use crate::columns::Columns;
+use crate::numbers::quote_long_decimals;
 
 /// Reads a text field as a JSON object, and emits some of its members as fields.
 ///
@@ -53,9 +54,25 @@ impl Members {
     }
 
     /// In the order of [`Self::names`], with `None` for one that is missing. Of repeated keys the
-    /// last counts.
+    /// last counts. A decimal that a float would round is text.
     #[inline]
     pub fn pick<'a>(&self, json: &'a str) -> Result<Vec<Option<Member<'a>>>, InvalidJson> {
+        let picked = self.pick_with_floats(json)?;
+        let may_be_rounded = picked.iter().flatten().any(|member| {
+            matches!(member, Member::Other(Value::Float(_) | Value::List(_) | Value::Map(_)))
+        });
+        let Some(exact) = may_be_rounded.then(|| quote_long_decimals(json)).flatten() else {
+            return Ok(picked);
+        };
+        let owned = |member: Member| match member {
+            Member::Text(text) => Member::Other(Value::Text(text.into_owned())),
+            Member::Other(value) => Member::Other(value),
+        };
+        Ok(self.pick_with_floats(&exact)?.into_iter().map(|member| member.map(owned)).collect())
+    }
+
+    #[inline]
+    fn pick_with_floats<'a>(&self, json: &'a str) -> Result<Vec<Option<Member<'a>>>, InvalidJson> {
         let mut picked = Vec::with_capacity(self.paths.len());
         picked.resize_with(self.paths.len(), || None);
         let mut nested = Vec::new();
@@ -94,6 +111,16 @@ mod tests {
     use squall_topology::Tuple;
 
     use super::*;
+
+    #[test]
+    fn a_decimal_that_a_float_would_round_is_text() {
+        let json = r#"{"a": "\" 1234567890123456.78", "b": [1.5, -1234567890123456.78]}"#;
+        let picked = Value::List(Members::new(["a", "b"]).pick(json).unwrap().to_values());
+        assert_eq!(
+            picked.to_string(),
+            r#"["\" 1234567890123456.78",[1.5,"-1234567890123456.78"]]"#
+        );
+    }
 
     #[test]
     fn members_are_picked_by_name_and_by_path() {

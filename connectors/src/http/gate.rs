@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use squall_topology::{Counter, TaskContext};
@@ -27,6 +27,9 @@ pub enum Answer {
     Acked(u32),
     Unreadable(String),
     Unauthorized,
+    /// With the status that says whether its path or its method is wrong.
+    Misdirected(StatusCode),
+    Multipart,
     /// Than this many bytes.
     TooLarge(usize),
     Busy,
@@ -112,9 +115,10 @@ impl Gate {
         let (Ok(answer) | Err(answer)) = answered.unwrap_or(Err(Answer::TimedOut));
         match answer {
             Answer::Busy => self.turned_away.add(1),
-            Answer::Unreadable(_) | Answer::Unauthorized | Answer::TooLarge(_) => {
-                self.refused.add(1)
-            }
+            Answer::Unreadable(_)
+            | Answer::Unauthorized
+            | Answer::Multipart
+            | Answer::TooLarge(_) => self.refused.add(1),
             _ => {}
         }
         answer
@@ -122,6 +126,10 @@ impl Gate {
 
     async fn admit(&self, headers: &HeaderMap, body: Body) -> Result<Answer, Answer> {
         self.authenticate(headers).ok_or(Answer::Unauthorized)?;
+        let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.as_bytes().get(..10));
+        if kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"multipart/")) {
+            return Err(Answer::Multipart);
+        }
         let max_body = self.rules.max_body;
         let announced = headers.get(header::CONTENT_LENGTH);
         let announced = announced.and_then(|length| length.to_str().ok()?.parse::<usize>().ok());

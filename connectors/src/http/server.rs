@@ -48,7 +48,13 @@ impl Server {
         let mut server = server.http1_only().handle(handle.clone());
         let mut http = server.http_builder().http1();
         http.header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_BUFFER_BYTES);
-        let routes = Router::new().route("/", post(ingest)).route("/health", get(health));
+        let routes = Router::new()
+            .route("/", post(ingest))
+            .route("/health", get(health))
+            .fallback(async || Answer::Misdirected(StatusCode::NOT_FOUND))
+            .method_not_allowed_fallback(async || {
+                Answer::Misdirected(StatusCode::METHOD_NOT_ALLOWED)
+            });
         let service = routes.with_state(Arc::clone(&gate)).into_make_service();
         let door = Door(handle.clone());
         let serve = move || match tls {
@@ -114,6 +120,11 @@ impl IntoResponse for Answer {
             Self::Unauthorized => {
                 (StatusCode::UNAUTHORIZED, error("send the token in `Authorization: Bearer TOKEN`"))
             }
+            Self::Misdirected(status) => (status, error("to send records, POST to /")),
+            Self::Multipart => (
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                error("send the records as the body, not as a form: with curl, use --data-binary"),
+            ),
             Self::TooLarge(limit) => (
                 StatusCode::PAYLOAD_TOO_LARGE,
                 error(&format!("a body may be {limit} bytes: send less, or raise `max_body`")),

@@ -79,7 +79,7 @@ impl KafkaSpout {
         Self { stops_at_end: !follows, ..self }
     }
 
-    /// Whether it goes on when unread records have been deleted, or are damaged. Otherwise that
+    /// Whether it goes on when unread records have been deleted, or are unreadable. Otherwise that
     /// fails the job.
     pub fn skip_gaps(self, skips_gaps: bool) -> Self {
         Self { skips_gaps, ..self }

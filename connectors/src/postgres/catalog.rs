@@ -1,6 +1,7 @@
 //! What the server says of a table, and how a value is spelt for each of its columns.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use anyhow::{Context, bail, ensure};
 use squall_topology::{Result, ValueRef};
@@ -18,6 +19,9 @@ const COLUMNS: &str = "
     )
     SELECT name, format_type(type, -1), typcategory = 'A' FROM typed JOIN pg_type ON oid = type
     WHERE typtype <> 'd' ORDER BY place";
+
+/// As milliseconds these end in 1973. They are far more often seconds, or a date's digits.
+const UNLIKELY_MILLIS: Range<i64> = 10_000_000..100_000_000_000;
 
 pub struct Table {
     /// As SQL.
@@ -99,8 +103,14 @@ impl Column {
             (_, ValueRef::Text(text)) => text.to_owned(),
             (Kind::Array, ValueRef::List(_)) => array(value),
             (Kind::Time, ValueRef::Int(_) | ValueRef::Float(_)) => {
-                let time =
-                    value.unix_millis().and_then(|it| jiff::Timestamp::from_millisecond(it).ok());
+                let millis = value.unix_millis();
+                ensure!(
+                    !millis.is_some_and(|millis| UNLIKELY_MILLIS.contains(&millis)),
+                    "column `{}` reads a number as milliseconds since 1970, and {value} looks like \
+                     seconds or a date: send milliseconds, or text such as 2027-01-04",
+                    self.name
+                );
+                let time = millis.and_then(|it| jiff::Timestamp::from_millisecond(it).ok());
                 time.with_context(|| format!("column `{}`: {value} is no time", self.name))?
                     .to_string()
             }

@@ -4,14 +4,13 @@ use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Context, bail, ensure};
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use squall_topology::{Counter, Result, Row, Streams, TaskContext, Transaction};
-use squall_topology::{TransactionalStore, Value};
+use squall_topology::{TransactionalStore, Value, ValueRef};
 
 use super::catalog::Table;
 use super::rows::{Cell, Rows};
-use super::{Connection, OnConflict, Postgres, PostgresSink, Refusal, sift};
+use super::{Connection, Postgres, PostgresSink, Refusal, sift};
 use crate::remote::{Limits, Link, Sink};
 use crate::source::identity;
 
@@ -41,9 +40,8 @@ pub struct PostgresStore {
 pub struct Staged {
     columns: Vec<String>,
     rows: Rows,
-    /// The row of each key, so that an upsert stages only the last.
-    #[serde(skip)]
-    by_key: HashMap<Vec<Cell>, usize>,
+    /// The rows that could not be spelt, and why.
+    unfit: Vec<(Vec<Cell>, String)>,
 }
 
 impl PostgresStore {
@@ -68,7 +66,7 @@ impl TransactionalStore for PostgresStore {
             self.sink.open(context, postgres)?;
             if let Some(name) = &self.sink.rejects {
                 let table = Table::read(postgres, name)?.name;
-                let sql = format!("INSERT INTO {table} (tuple, cause) VALUES ($1::text::json, $2)");
+                let sql = format!("INSERT INTO {table} (tuple, cause) VALUES (json_object($1::text[], $2::text[]), $3)");
                 postgres.prepare(self.reject.insert(sql)).context("the table in `rejects`")?;
             }
             // Even `IF NOT EXISTS` needs the privilege to create.
@@ -79,19 +77,18 @@ impl TransactionalStore for PostgresStore {
         })
     }
 
+    /// Keeps every row of a key, since the server may refuse any of them.
     fn stage(&mut self, row: Row, staged: &mut Staged) -> Result<()> {
-        self.sink.spell(row)?;
         if staged.columns.is_empty() {
             staged.columns = self.sink.column_names().map(str::to_owned).collect();
         }
-        let PostgresSink { cells, key_places, on_conflict, .. } = &mut self.sink;
-        let next = staged.rows.len();
-        let key = Vec::from_iter(key_places.iter().map(|&place| cells[place].clone()));
-        let place = if key.is_empty() { next } else { *staged.by_key.entry(key).or_insert(next) };
-        if place == next {
-            staged.rows.push(cells.drain(..));
-        } else if *on_conflict == OnConflict::Update {
-            staged.rows.replace(place, cells.drain(..));
+        match self.sink.spell(row) {
+            Ok(()) => staged.rows.push(self.sink.cells.drain(..)),
+            Err(cause) if self.sink.rejects.is_some() => {
+                let cells = self.sink.field_names().map(|field| Ok(as_text(row.field(field)?)));
+                staged.unfit.push((cells.collect::<Result<_>>()?, format!("{cause:#}")));
+            }
+            Err(cause) => return Err(cause),
         }
         Ok(())
     }
@@ -111,9 +108,13 @@ impl TransactionalStore for PostgresStore {
                     "rows with the columns {} are yet to be written: run the job with those first",
                     staged.columns.join(", ")
                 );
+                let (insert, reject) = (&self.sink.statement, self.reject.as_deref());
                 for chunk in chunks(&staged.rows) {
-                    let (insert, reject) = (&self.sink.statement, self.reject.as_deref());
                     rejected += staged.write(postgres, chunk, insert, reject)?;
+                }
+                for (cells, cause) in &staged.unfit {
+                    staged.set_aside(postgres, cells, cause, reject)?;
+                    rejected += 1;
                 }
             }
             postgres.script("COMMIT").map(|()| rejected)
@@ -145,17 +146,37 @@ impl Staged {
             sent.map(drop)
         })?;
         for (row, cause) in &refused {
-            let values = self.rows.cells(*row).map(|cell| cell.map_or(Value::Null, Value::from));
-            let tuple = Value::Map(self.columns.iter().cloned().zip(values).collect()).to_string();
-            let Some(reject) = reject else {
-                bail!(
-                    "{cause}, for the row {tuple:.200}: have the table take it, or name a table \
-                     for such rows in `rejects`"
-                );
-            };
-            postgres.query(reject, &[&tuple, cause])?;
+            let cells = Vec::from_iter(self.rows.cells(*row).map(|cell| cell.map(str::to_owned)));
+            self.set_aside(postgres, &cells, cause, reject)?;
         }
         Ok(refused.len() as u64)
+    }
+
+    fn set_aside(
+        &self,
+        postgres: &mut Connection,
+        cells: &[Cell],
+        cause: &str,
+        reject: Option<&str>,
+    ) -> Result<()> {
+        let Some(reject) = reject else {
+            let values = cells.iter().map(|cell| cell.as_deref().map_or(Value::Null, Value::from));
+            let tuple = Value::Map(self.columns.iter().cloned().zip(values).collect()).to_string();
+            bail!(
+                "{cause}, for the row {tuple:.200}: have the table take it, or name a table for \
+                 such rows in `rejects`"
+            );
+        };
+        postgres.query(reject, &[&self.columns, &cells, &cause]).map(drop)
+    }
+}
+
+/// Any value in a form that the server can hold.
+fn as_text(value: ValueRef) -> Cell {
+    match value {
+        ValueRef::Null => None,
+        ValueRef::Text(text) => Some(text.replace('\0', "\\u0000")),
+        other => Some(other.to_string()),
     }
 }
 

@@ -5,10 +5,11 @@ use super::catalog::{Column, Table, given_rows};
 use super::rows::Rows;
 use super::{Connection, Postgres, sift};
 use crate::columns::Columns;
+use crate::numbers::quote_long_decimals;
 use crate::remote::{Answer, Directory, Lookup};
 
 /// Looks up the one row of a table or view that has a tuple's key. Its columns come as PostgreSQL's
-/// `to_json` gives them.
+/// `to_json` gives them, but for a decimal that a float would round, which is text.
 ///
 /// ```
 /// # use squall_connectors::postgres::{Postgres, PostgresLookup};
@@ -109,7 +110,9 @@ impl Directory for PostgresLookup {
         let refused = sift(0..keys.len(), &mut |rows| {
             for row in asked.send(postgres, &self.statement, rows.clone())? {
                 let answer = &mut answers[rows.start + row.try_get::<_, i64>(0)? as usize - 1];
-                *answer = match (&*answer, Value::from_json(row.try_get(1)?)) {
+                let json: &str = row.try_get(1)?;
+                let found = Value::from_json(quote_long_decimals(json).as_deref().unwrap_or(json));
+                *answer = match (&*answer, found) {
                     (Ok(None), Ok(Value::List(values))) => Ok(Some(values)),
                     (Ok(None), Err(error)) => Err(format!("its row is {error}")),
                     (Ok(None), Ok(_)) => bail!("its answer is not a row"),

@@ -148,9 +148,11 @@ fn run<T>(
     let outcome = runtime.block_on(async { tokio::time::timeout(TIMEOUT, call).await });
     outcome.map_err(|_| anyhow!("no answer for {TIMEOUT:?}"))?.map_err(|error| {
         let Some(told) = error.as_db_error() else { return error.into() };
+        let detail = told.detail().map(|detail| format!(" ({detail:.200})")).unwrap_or_default();
+        let cause = format!("{}{detail}", told.message());
         match REFUSALS.iter().any(|class| told.code().code().starts_with(class)) {
-            true => Refusal(told.message().to_owned()).into(),
-            false => anyhow!("{}", told.message()),
+            true => Refusal(cause).into(),
+            false => anyhow!(cause),
         }
     })
 }

@@ -28,10 +28,6 @@ impl Rows {
         self.columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
     }
 
-    pub fn replace(&mut self, row: usize, cells: impl Iterator<Item = Cell>) {
-        self.columns.iter_mut().zip(cells).for_each(|(column, cell)| column[row] = cell);
-    }
-
     pub fn cells(&self, row: usize) -> impl Iterator<Item = Option<&str>> {
         self.columns.iter().map(move |column| column[row].as_deref())
     }

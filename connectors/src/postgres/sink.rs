@@ -32,11 +32,11 @@ pub struct PostgresSink {
     /// Each column's name, and its field's. Empty until `open`, if they are the input's.
     mapping: Vec<(String, String)>,
     key: Vec<String>,
-    pub(super) on_conflict: OnConflict,
+    on_conflict: OnConflict,
     pub(super) rejects: Option<String>,
     columns: Vec<Column>,
     /// The places of the key's columns.
-    pub(super) key_places: Vec<usize>,
+    key_places: Vec<usize>,
     pub(super) statement: String,
     /// Of the tuple at hand.
     pub(super) cells: Vec<Cell>,
@@ -77,7 +77,7 @@ impl PostgresSink {
     }
 
     /// For [`Self::exactly_once`]: a table with the columns `tuple` and `cause`, for the rows that
-    /// the server refuses. Without one, such a row holds the job up until it is taken.
+    /// are refused. Without one, such a row holds the job up until it is taken.
     pub fn rejects(self, table: impl Into<String>) -> Self {
         Self { rejects: Some(table.into()), ..self }
     }
@@ -94,6 +94,10 @@ impl PostgresSink {
 
     pub(super) fn column_names(&self) -> impl Iterator<Item = &str> {
         self.mapping.iter().map(|(column, _)| column.as_str())
+    }
+
+    pub(super) fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.mapping.iter().map(|(_, field)| field.as_str())
     }
 
     /// Fills `cells`.
@@ -155,7 +159,7 @@ impl Sink for PostgresSink {
         if let Some(stray) = self.key.iter().find(|column| !names.contains(&column.as_str())) {
             bail!("`{stray}` is in its key, and not among its columns: {}", names.join(", "));
         }
-        Columns::new(self.mapping.iter().map(|(_, field)| field)).check(streams)
+        Columns::new(self.field_names()).check(streams)
     }
 
     fn open(&mut self, context: &TaskContext, postgres: &mut Connection) -> Result<()> {

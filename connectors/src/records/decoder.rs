@@ -4,6 +4,7 @@ use squall_topology::value::Member;
 use squall_topology::{DEFAULT_STREAM, Result, SpoutOutput, Streams, fatal};
 
 use super::csv::{Csv, Fields, Layout, Scratch};
+use super::{BOM, END_MARK};
 use crate::source::text_or_bytes;
 use crate::{DEAD_LETTER_STREAM, Members, OnFailure, Retry};
 
@@ -85,7 +86,8 @@ impl Decoder {
 
 #[inline(never)]
 fn pick<'a>(members: &Members, text: &'a str) -> Result<Option<Vec<Option<Member<'a>>>>, String> {
-    if text.trim_start().is_empty() {
+    let text = text.trim_start_matches(BOM);
+    if matches!(text.trim_start().as_bytes(), [] | [END_MARK]) {
         return Ok(None);
     }
     let wrong = |why| format!("is {why} (`format: jsonl` takes one whole object on each line)");

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
@@ -14,6 +14,7 @@ use squall_topology::{Error, Result};
 
 const HEAD_BYTES: u64 = 4 << 10;
 const GZIP_MARK: &[u8] = b"\x1f\x8b";
+const ZIP_MARK: &[u8] = b"PK\x03\x04";
 /// Enough for any mark that opens a file.
 const MARK_BYTES: usize = 4;
 
@@ -88,6 +89,10 @@ impl Origin {
         if gzip {
             head = read_head(MultiGzDecoder::new(start.clone()))?;
         }
+        ensure!(
+            !head.starts_with(ZIP_MARK),
+            "it is a zip archive, as an .xlsx file is: unpack it, or save the sheet as CSV"
+        );
         let unmarked = (given.map_or(UTF_8, |given| given.0), 0);
         let (encoding, bom_bytes) = encoding_rs::Encoding::for_bom(&head).unwrap_or(unmarked);
         if growing && head.len() < MARK_BYTES && !(encoding == UTF_8 && head.contains(&b'\n')) {
@@ -95,6 +100,10 @@ impl Origin {
         }
         // UTF-16 can pass for UTF-8, but for its NULs.
         if given != Some(Encoding(UTF_8)) && encoding.decode(&head).0.contains('\0') {
+            ensure!(
+                !is_utf32(&head),
+                "it looks like UTF-32, which cannot be read: save it as UTF-8"
+            );
             let nuls = |from| head.iter().skip(from).step_by(2).filter(|&&byte| byte == 0).count();
             let order = if nuls(0) > nuls(1) { "be" } else { "le" };
             bail!(
@@ -105,6 +114,14 @@ impl Origin {
         }
         Ok(Some(Self { start, gzip, encoding, bom_bytes }))
     }
+}
+
+fn is_utf32(head: &[u8]) -> bool {
+    [u32::from_le_bytes, u32::from_be_bytes].iter().any(|order| {
+        let mut points = head.as_chunks::<4>().0.iter().map(|word| order(*word));
+        points.next().is_some_and(|first| (1..=0xffff).contains(&first))
+            && points.all(|point| char::from_u32(point).is_some())
+    })
 }
 
 fn read_head(from: impl Read) -> io::Result<Vec<u8>> {

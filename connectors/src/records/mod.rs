@@ -13,13 +13,17 @@ use std::sync::Arc;
 
 use squall_topology::{Result, TaskContext};
 
-pub(crate) use self::csv::check_separator;
 pub use self::csv::{Csv, Scratch};
+pub(crate) use self::csv::{check_separator, is_blank};
 pub use self::decoder::{Decoder, Format};
 pub use self::input::{Content, Encoding};
 use self::input::{Input, Origin};
 pub use self::reader::Reader;
 
+/// Files that have been joined have one at the start of each.
+pub(crate) const BOM: &str = "\u{feff}";
+/// Ctrl-Z, with which some Windows programs end a file.
+const END_MARK: u8 = 0x1a;
 /// What a tuple needs beside its record: its framing, and a dead letter's cause.
 const TUPLE_MARGIN_BYTES: usize = 64 << 10;
 

@@ -223,3 +223,32 @@ fn another_layout_is_refused_until_it_is_named() {
     assert_eq!(read("sep=;\r\na;b;;\r\n1,5;2\r\n", &usual), [r#"["1,5","2"]"#]);
     assert!(refusal("a,b,a\n", &usual).contains("two columns \"a\""));
 }
+
+#[test]
+fn joined_windows_files_are_read_as_one() {
+    let csv = |header| reading(Format::Csv(Csv::new(["a", "b"]).header(header)));
+    let rows = [r#"["1","2"]"#, r#"["3","4"]"#];
+    assert_eq!(read("\u{feff}a,b\r\n1,2\r\n\u{feff}\"a\",b\r\n3,4\r\n\x1a", &csv(true)), rows);
+    assert_eq!(read("\u{feff}1,2\r\n\u{feff}\"3\",4\r\n", &csv(false)), rows);
+    assert!(read("a,b\n\u{feff}b,a\n", &csv(true))[0].contains("another file was joined"));
+    let json = reading(Format::json_lines(["a"]));
+    assert_eq!(read("\u{feff}{\"a\":1}\r\n\u{feff}{\"a\":2}\r\n\x1a", &json), ["[1]", "[2]"]);
+}
+
+#[test]
+fn a_number_that_a_float_would_round_is_refused() {
+    let reading = reading(Format::Csv(Csv::new(["a"]).numbers(["a"])));
+    assert!(read("a\n9007199254740993.5", &reading)[0].contains("would round"));
+}
+
+#[test]
+fn a_zip_and_utf_32_are_named() {
+    let lines = reading(Format::Lines);
+    assert!(refusal(b"PK\x03\x04\x14\0\0\0", &lines).contains("zip archive"));
+    for order in [u32::to_le_bytes, u32::to_be_bytes] {
+        for text in ["\u{feff}a,b\n", "a,雨\n"] {
+            let contents = Vec::from_iter(text.chars().map(u32::from).flat_map(order));
+            assert!(refusal(contents, &lines).contains("UTF-32"));
+        }
+    }
+}

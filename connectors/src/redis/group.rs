@@ -2,11 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashSet;
 use redis::{Cmd, FromRedisValue, Value};
+use squall_topology::TaskContext;
 
 use super::{Connection, RedisStream, Start};
+use crate::source::identity;
 
 /// An entry as Redis gives it.
 pub struct Delivery {
@@ -22,8 +24,7 @@ pub struct Member {
     group: String,
     /// What the names of the component's consumers start with.
     family: String,
-    index: usize,
-    parallelism: usize,
+    context: TaskContext,
     /// The entries that this task has received, and that the server has yet to hear are acked.
     in_hand: HashSet<(u64, u64)>,
     /// The consumers whose pending entries are being read again, and how far that has got.
@@ -37,22 +38,11 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(stream: RedisStream, identity: String, index: usize, parallelism: usize) -> Self {
+    pub fn new(stream: RedisStream, context: &TaskContext) -> Self {
+        let (identity, context) = (identity(context), context.clone());
         let (group, family) = (stream.group.clone().unwrap_or(identity.clone()), identity + ".");
         let (in_hand, backlog, joined, reading, delivered, acked) = Default::default();
-        Self {
-            stream,
-            group,
-            family,
-            index,
-            parallelism,
-            in_hand,
-            backlog,
-            joined,
-            reading,
-            delivered,
-            acked,
-        }
+        Self { stream, group, family, context, in_hand, backlog, joined, reading, delivered, acked }
     }
 
     pub fn handle_lost_connection(&mut self) {
@@ -63,12 +53,20 @@ impl Member {
     pub fn join(&mut self, redis: &mut Connection) -> Result<()> {
         let start = if self.stream.start == Start::Latest { "$" } else { "0" };
         let mut create = redis::cmd("XGROUP");
-        create.arg("CREATE").arg(&self.stream.key).arg(&self.group).arg(start).arg("MKSTREAM");
+        let key = &self.stream.key;
+        create.arg("CREATE").arg(key).arg(&self.group).arg(start);
         redis.send(&create.get_packed_command())?;
-        match redis.reply()? {
+        let mut reply = redis.reply()?;
+        if reply.as_ref().is_err_and(|cause| cause.contains("requires the key to exist")) {
+            ensure!(self.stream.follow, "there is no stream `{key}`: correct `stream`");
+            self.context.log(format_args!("there is no stream `{key}`: creating it, and waiting"));
+            redis.send(&create.arg("MKSTREAM").get_packed_command())?;
+            reply = redis.reply()?;
+        }
+        match reply {
             Ok(_) => {}
             Err(cause) if cause.starts_with("BUSYGROUP") => {}
-            Err(cause) => bail!("cannot read `{}` as a stream: {cause}", self.stream.key),
+            Err(cause) => bail!("cannot read `{key}` as a stream: {cause}"),
         }
         // A server that loses the group may have new entries by the time that it is made again.
         self.stream.start = Start::Earliest;
@@ -132,7 +130,7 @@ impl Member {
         let mut ours = describe(redis, &self.about_group("XINFO CONSUMERS"))?;
         ours.retain(|name, _| {
             let index = name.strip_prefix(&self.family).and_then(|it| it.parse::<usize>().ok());
-            index.is_some_and(|index| index % self.parallelism == self.index)
+            index.is_some_and(|index| index % self.context.parallelism() == self.context.index())
         });
         if ours.values().map(|it| number(it, "pending")).sum::<u64>() > self.in_hand.len() as u64 {
             self.backlog = ours.into_keys().map(|name| (name, "0".to_owned())).collect();
@@ -141,7 +139,7 @@ impl Member {
     }
 
     fn request(&mut self, redis: &mut Connection) -> Result<()> {
-        let new = || (format!("{}{}", self.family, self.index), ">".to_owned());
+        let new = || (format!("{}{}", self.family, self.context.index()), ">".to_owned());
         let (consumer, after) = self.backlog.last().cloned().unwrap_or_else(new);
         let mut read = redis::cmd("XREADGROUP");
         read.arg("GROUP").arg(&self.group).arg(consumer).arg("COUNT").arg(self.stream.batch);

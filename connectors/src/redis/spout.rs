@@ -7,7 +7,7 @@ use squall_topology::{TaskContext, ValueRef};
 use super::group::{Delivery, Member, numbers};
 use super::{Connection, Redis};
 use crate::remote::Link;
-use crate::source::{Decoding, Intake, Record, identity, text_or_bytes};
+use crate::source::{Decoding, Intake, Record, text_or_bytes};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -22,12 +22,12 @@ pub enum Start {
 #[derive(Clone, Debug)]
 pub struct RedisStream {
     pub key: String,
-    /// By default, the component's [`identity`].
+    /// By default, the component's [`identity`](crate::source::identity).
     pub group: Option<String>,
     pub start: Start,
     /// The field of each entry that is its payload. By default all are, as a JSON object.
     pub field: Option<String>,
-    /// Whether to wait for more entries, or end once there are none.
+    /// Whether to wait for more entries, or end once there are none. If not, the stream must exist.
     pub follow: bool,
     /// The most entries in one read.
     pub batch: usize,
@@ -54,14 +54,49 @@ pub struct RedisSpout {
 
 struct Entry {
     id: String,
-    payload: Option<Vec<u8>>,
+    /// The whole entry if it has a flaw, so that its dead letter does.
+    payload: Vec<u8>,
+    flaw: Option<String>,
+}
+
+impl Entry {
+    /// `parts` are names and values in turn.
+    fn new(id: String, parts: Vec<Value>, field: Option<&str>) -> Result<Self> {
+        let mut parts = Vec::from_iter(parts.into_iter().map(|part| match part {
+            Value::BulkString(bytes) => bytes,
+            _ => Vec::new(),
+        }));
+        let pairs = parts.as_chunks::<2>().0;
+        let flaw = match field {
+            Some(field) => {
+                if let Some(at) = pairs.iter().position(|[name, _]| name == field.as_bytes()) {
+                    return Ok(Self { id, payload: parts.swap_remove(2 * at + 1), flaw: None });
+                }
+                let names = pairs.iter().map(|[name, _]| String::from_utf8_lossy(name));
+                let names = Vec::from_iter(names).join(", ");
+                Some(format!("has no field `{field}`, only {names:.200}: correct `payload`"))
+            }
+            None => parts.iter().position(|part| str::from_utf8(part).is_err()).map(|at| {
+                format!(
+                    "has bytes that are not UTF-8 in its field `{:.60}`: name one field in \
+                     `payload`, with the format `bytes` if it is this one",
+                    String::from_utf8_lossy(&parts[at - at % 2])
+                )
+            }),
+        };
+        Ok(Self { id, payload: as_json(pairs)?, flaw })
+    }
 }
 
 impl Record for Entry {
     const DETAILS: &'static [&'static str] = &["id", "timestamp"];
 
     fn payload(&self) -> Option<&[u8]> {
-        self.payload.as_deref()
+        Some(&self.payload)
+    }
+
+    fn flaw(&self) -> Option<&str> {
+        self.flaw.as_deref()
     }
 
     fn detail(&self, index: usize) -> ValueRef<'_> {
@@ -121,28 +156,20 @@ impl RedisSpout {
             self.member().acked.push(id);
             return Ok(());
         };
-        let mut parts = fields.into_iter().map(|part| match part {
-            Value::BulkString(bytes) => bytes,
-            _ => Vec::new(),
-        });
-        let mut pairs = std::iter::from_fn(|| parts.next().zip(parts.next()));
-        let payload = match &self.stream.field {
-            Some(field) => pairs.find(|(name, _)| name == field.as_bytes()).map(|(_, value)| value),
-            None => Some(as_json(pairs)?),
-        };
+        let entry = Entry::new(id, fields, self.stream.field.as_deref())?;
         self.next_id += 1;
-        self.intake.offer(self.next_id, Entry { id, payload }, out)
+        self.intake.offer(self.next_id, entry, out)
     }
 }
 
-fn as_json(pairs: impl Iterator<Item = (Vec<u8>, Vec<u8>)>) -> Result<Vec<u8>> {
+fn as_json(pairs: &[[Vec<u8>; 2]]) -> Result<Vec<u8>> {
     let mut json = Vec::with_capacity(128);
     json.push(b'{');
-    for (name, value) in pairs {
+    for [name, value] in pairs {
         json.extend((json.len() > 1).then_some(b','));
-        text_or_bytes(Some(&name)).write_json(&mut json)?;
+        text_or_bytes(Some(name)).write_json(&mut json)?;
         json.push(b':');
-        text_or_bytes(Some(&value)).write_json(&mut json)?;
+        text_or_bytes(Some(value)).write_json(&mut json)?;
     }
     json.push(b'}');
     Ok(json)
@@ -158,8 +185,7 @@ impl Spout for RedisSpout {
         if context.index() == 0 {
             self.lag = context.gauge("lag");
         }
-        let (index, parallelism) = (context.index(), context.parallelism());
-        self.member = Some(Member::new(self.stream.clone(), identity(context), index, parallelism));
+        self.member = Some(Member::new(self.stream.clone(), context));
         self.link.open(context)?;
         self.attempt(Instant::now(), Member::join)
     }

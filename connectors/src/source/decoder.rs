@@ -95,6 +95,9 @@ impl<R: Record> Decoder<R> {
     /// The error continues a sentence that begins with the record's origin.
     #[inline]
     pub fn decode<'a>(&'a self, record: &'a R) -> Result<Decoded<'a, R>> {
+        if let Some(flaw) = record.flaw() {
+            bail!("{flaw}");
+        }
         let payload = record.payload();
         ensure!(
             payload.map_or(0, <[u8]>::len) <= self.max_payload_bytes,

@@ -16,6 +16,11 @@ pub trait Record {
     /// `None` if it has none, which is not the same as an empty one.
     fn payload(&self) -> Option<&[u8]>;
 
+    /// Why no format can decode it. This continues a sentence that begins with its origin.
+    fn flaw(&self) -> Option<&str> {
+        None
+    }
+
     /// By its place in [`Self::DETAILS`].
     fn detail(&self, index: usize) -> ValueRef<'_>;
 

@@ -251,3 +251,41 @@ fn a_wrong_password_or_an_unknown_authority_fails_the_job() {
         "password authentication failed",
     );
 }
+
+#[test]
+fn an_exactly_once_upsert_keeps_the_good_row_of_a_key_and_rejects_the_unfit() {
+    let postgres = PostgresServer::start(Security::Open);
+    let rows = [
+        json!({"id": 1, "v": 5}),
+        json!({"id": 1, "v": -1}),
+        json!({"id": 2, "v": -2}),
+        json!({"id": 2, "v": 6}),
+        json!({"v": 7}),
+        json!({"id": 3, "v": "a\u{0}"}),
+        json!({"id": 4, "v": 8, "day": 20270104}),
+    ];
+    for on_conflict in ["update", "ignore"] {
+        postgres.ask(
+            "DROP TABLE IF EXISTS t, bad; CREATE TABLE bad (tuple jsonb, cause text);
+             CREATE TABLE t (id int PRIMARY KEY, v int CHECK (v > 0), day date)",
+        );
+        let with = format!("table: t, key: [id], on_conflict: {on_conflict}, rejects: bad");
+        let job = job(&postgres, "id, v, day", "postgres", &with);
+        run(&format!("guarantee: exactly-once\n{job}"), &lines(&rows));
+        assert_eq!(postgres.ask("SELECT id, v FROM t ORDER BY id"), "1|5\n2|6");
+        let bad = postgres.ask("SELECT tuple ->> 'v', cause FROM bad");
+        let causes = ["(1, -1, null)", "7|column `id`", "a\\u0000|column `v`", "milliseconds"];
+        assert!(causes.iter().all(|cause| bad.contains(cause)), "{bad}");
+    }
+}
+
+#[test]
+fn a_long_decimal_is_written_and_looked_up_exactly() {
+    let postgres = PostgresServer::start(Security::Open);
+    postgres.ask("CREATE TABLE t (id int, sum numeric)");
+    let rows = "{\"id\": 1, \"sum\": 1234567890123456.78}\n{\"id\": 2, \"sum\": 1.5}";
+    run(&job(&postgres, "id, sum", "postgres", "table: t"), rows);
+    let lookup = job(&postgres, "id", "postgres-lookup", "table: t, key: [id], fields: [sum]");
+    let found = run(&(lookup + "  out: {use: print, inputs: [{from: table}]}"), rows);
+    assert_eq!([&found[0]["sum"], &found[1]["sum"]], [&json!("1234567890123456.78"), &json!(1.5)]);
+}

@@ -8,7 +8,7 @@ use squall::connectors::remote::Missing;
 use squall::connectors::source::Decoding;
 use squall::testing::{BoltTest, TestRun};
 use squall::{Topology, Value};
-use squall_tests::{RedisServer, Security, wait_until};
+use squall_tests::{RedisServer, Security, squall, wait_until};
 
 use crate::stores::{self, JOB, LOGIN, NUMBERS, disturb, drain, run, submit};
 use crate::support::{cluster_with_secrets, tuples, wait_for_note};
@@ -277,4 +277,30 @@ bolts: {{out: {{use: redis-state, with: {{url: '{}', key: total}}, inputs: [{{fr
     assert_eq!(redis.ask(&["GETDEL", "total"]), "mine");
     cluster.wait_for_state(JOB, "succeeded");
     assert!(get(&redis, "total").unwrap().starts_with(r#"{"value":{"count":1}"#));
+}
+
+#[test]
+fn a_missing_stream_or_field_and_bytes_that_are_no_text_are_named() {
+    let (redis, user) = (RedisServer::start(Security::Open), squall!());
+    redis.load([r#"XADD in 1-0 a x b "\xff""#.into()]);
+    let spout = |with: &str, more: &str| {
+        let url = redis.url();
+        format!(
+            "spouts: {{in: {{use: redis, with: {{url: '{url}', follow: false, {with}}}, {more}}}}}"
+        )
+    };
+    for (with, cause) in [
+        ("stream: typo", "there is no stream `typo`"),
+        ("stream: in, group: one, payload: c", "has no field `c`, only a, b"),
+    ] {
+        let manifest = format!("name: job\n{}", spout(with, ""));
+        let error = user.fails(&["run", &user.write("job/job.yaml", manifest)]);
+        assert!(error.contains(cause), "{error}");
+    }
+    assert_eq!(redis.ask(&["EXISTS", "typo"]), "0");
+    let manifest = spout("stream: in", "on_failure: {attempts: 1, then: dead-letter}")
+        + "\nbolts: {out: {use: print, inputs: [{from: in, stream: dead-letter}]}}";
+    let dead = &run(&manifest, "")[0];
+    assert_eq!(dead["value"], r#"{"a":"x","b":"/w=="}"#);
+    assert!(dead["cause"].to_string().contains("not UTF-8 in its field `b`"), "{dead}");
 }

@@ -1,7 +1,9 @@
 //! From tuples to the bytes of a file.
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use squall_topology::{Result, Row, ValueRef};
+
+use crate::records::{BOM, is_blank};
 
 /// How a sink writes each tuple.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,7 +31,7 @@ impl SinkFormat {
 pub enum Encoder {
     Json(Vec<u8>),
     Lines(Vec<u8>),
-    Csv(Box<csv::Writer<Vec<u8>>>, Vec<u8>),
+    Csv(CsvRows),
 }
 
 impl Encoder {
@@ -37,20 +39,17 @@ impl Encoder {
         match format {
             SinkFormat::JsonLines => Self::Json(Vec::new()),
             SinkFormat::Lines => Self::Lines(Vec::new()),
-            SinkFormat::Csv { separator } => {
-                let writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
-                Self::Csv(Box::new(writer), Vec::new())
-            }
+            SinkFormat::Csv { separator } => Self::Csv(CsvRows { separator, ..Default::default() }),
         }
     }
 
     /// What each file opens with.
     pub fn header(format: SinkFormat, fields: &[String]) -> Result<Vec<u8>> {
         let mut encoder = Self::new(format);
-        if let Self::Csv(writer, _) = &mut encoder {
-            writer.write_record(fields)?;
+        if let Self::Csv(rows) = &mut encoder {
+            rows.add(fields.iter().map(|field| ValueRef::Text(field)))?;
         }
-        encoder.into_bytes()
+        Ok(encoder.into_bytes())
     }
 
     #[inline]
@@ -68,30 +67,81 @@ impl Encoder {
                 bytes.extend_from_slice(line.as_bytes());
                 bytes.push(b'\n');
             }
-            Self::Csv(writer, json) => {
-                for &column in columns {
-                    match row.value_at(column) {
-                        ValueRef::Null => writer.write_field("")?,
-                        ValueRef::Text(text) => writer.write_field(text)?,
-                        other => {
-                            json.clear();
-                            other.write_json(json)?;
-                            // Bytes come as base64 in quotes.
-                            let quotes = usize::from(matches!(other, ValueRef::Bytes(_)));
-                            writer.write_field(&json[quotes..json.len() - quotes])?;
-                        }
-                    }
-                }
-                writer.write_record(None::<&[u8]>)?;
-            }
+            Self::Csv(rows) => rows.add(columns.iter().map(|&column| row.value_at(column)))?,
         }
         Ok(())
     }
 
-    pub fn into_bytes(self) -> Result<Vec<u8>> {
-        match self {
-            Self::Json(bytes) | Self::Lines(bytes) => Ok(bytes),
-            Self::Csv(writer, _) => writer.into_inner().or_else(|error| bail!("{error}")),
+    pub fn into_bytes(self) -> Vec<u8> {
+        let (Self::Json(bytes) | Self::Lines(bytes) | Self::Csv(CsvRows { bytes, .. })) = self;
+        bytes
+    }
+}
+
+#[derive(Default)]
+pub struct CsvRows {
+    separator: u8,
+    bytes: Vec<u8>,
+    json: Vec<u8>,
+}
+
+impl CsvRows {
+    fn add<'a>(&mut self, values: impl Iterator<Item = ValueRef<'a>>) -> Result<()> {
+        let Self { separator, bytes, json } = self;
+        let start = bytes.len();
+        for (place, value) in values.enumerate() {
+            bytes.extend((place > 0).then_some(*separator));
+            let field: &[u8] = match value {
+                ValueRef::Null => continue,
+                ValueRef::Text(text) => text.as_bytes(),
+                other => {
+                    json.clear();
+                    other.write_json(json)?;
+                    // Bytes come as base64 in quotes.
+                    let quotes = usize::from(matches!(other, ValueRef::Bytes(_)));
+                    &json[quotes..json.len() - quotes]
+                }
+            };
+            write_field(field, *separator, bytes);
         }
+        // Readers skip a blank row.
+        if is_blank(&bytes[start..], *separator) {
+            let first = bytes[start..].iter().take_while(|byte| *byte != separator).count();
+            bytes.insert(start + first, b'"');
+            bytes.insert(start, b'"');
+        }
+        bytes.push(b'\n');
+        Ok(())
+    }
+}
+
+#[inline]
+fn write_field(field: &[u8], separator: u8, bytes: &mut Vec<u8>) {
+    let is_special = |byte: u8| byte == separator || matches!(byte, b'"' | b'\n' | b'\r');
+    // With no early exit, this is vectorised.
+    let has_special = field.iter().fold(false, |found, &byte| found | is_special(byte));
+    if !has_special && !field.starts_with(BOM.as_bytes()) {
+        return bytes.extend_from_slice(field);
+    }
+    bytes.push(b'"');
+    for piece in field.split_inclusive(|&byte| byte == b'"') {
+        bytes.extend_from_slice(piece);
+        bytes.extend(piece.last().filter(|&&byte| byte == b'"'));
+    }
+    bytes.push(b'"');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_is_quoted_where_a_reader_would_change_or_skip_it() {
+        let mut rows = CsvRows { separator: b',', ..Default::default() };
+        for row in [["", ""], [" ", ""], ["", "a"], ["\"a\"", "b,c"], ["\u{feff}", "d\n"]] {
+            rows.add(row.into_iter().map(ValueRef::Text)).unwrap();
+        }
+        let expected = "\"\",\n\" \",\n,a\n\"\"\"a\"\"\",\"b,c\"\n\"\u{feff}\",\"d\n\"\n";
+        assert_eq!(str::from_utf8(&rows.bytes), Ok(expected));
     }
 }

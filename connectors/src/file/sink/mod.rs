@@ -191,7 +191,7 @@ impl Bolt for FileSink {
     fn end_batch(&mut self) -> Result<()> {
         let Settings { format, roll_size, .. } = self.settings;
         self.with_task(|task, ledger| {
-            let records = std::mem::replace(&mut task.batch, Encoder::new(format)).into_bytes()?;
+            let records = std::mem::replace(&mut task.batch, Encoder::new(format)).into_bytes();
             let Some(key) = task.key.as_ref().filter(|_| !records.is_empty()) else {
                 return Ok(());
             };

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use squall_topology::Result;
 
 use self::row::Column;
+pub(crate) use self::row::is_blank;
 pub use self::row::{Fields, Layout, Scratch};
 use super::Reader;
 use super::framing::Framing;
@@ -128,7 +129,10 @@ impl Csv {
         };
         let places = self.fields.iter().map(place).collect::<Result<Vec<_>>>()?;
         let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        Ok(self.layout(separator, places, named, names.len()))
+        Ok(Layout {
+            header: Some(names.to_vec()),
+            ..self.layout(separator, places, named, names.len())
+        })
     }
 
     /// With no header to check the settings by, `a;1,5` would pass for two columns.
@@ -157,7 +161,7 @@ impl Csv {
             is_number: self.numbers.contains(name),
         };
         let columns = self.fields.iter().zip(places).map(column).collect();
-        Layout { separator, columns, widths: narrowest..=widest }
+        Layout { separator, columns, widths: narrowest..=widest, header: None }
     }
 }
 

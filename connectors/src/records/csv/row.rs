@@ -5,8 +5,9 @@ use std::ops::{Range, RangeInclusive};
 use squall_topology::value::Cell;
 use squall_topology::{Tuple, ValueRef};
 
-use crate::numbers::read_number;
+use crate::numbers::{is_long_decimal, read_number};
 use crate::records::framing::closing_quote;
+use crate::records::{BOM, END_MARK};
 
 /// The columns of one file.
 pub struct Layout {
@@ -14,6 +15,7 @@ pub struct Layout {
     pub(super) columns: Vec<Column>,
     /// A row may leave out the nameless columns at the header's end.
     pub(super) widths: RangeInclusive<usize>,
+    pub(super) header: Option<Vec<String>>,
 }
 
 pub(super) struct Column {
@@ -48,6 +50,7 @@ impl Layout {
         row: &'a str,
         scratch: &'a mut Scratch,
     ) -> Result<Option<Fields<'a>>, String> {
+        let row = if row.starts_with(BOM) { self.first_of_joined_file(row)? } else { row };
         if is_blank(row, self.separator) {
             return Ok(None);
         }
@@ -69,15 +72,35 @@ impl Layout {
                      write it so, or take the column out of `numbers`"
                 ));
             }
+            if is_long_decimal(text) {
+                return Err(format!(
+                    "has `{text:.60}` in column `{name}`, which a float would round: take the \
+                     column out of `numbers` to keep it as text"
+                ));
+            }
         }
         Ok(Some(Fields { row, scratch, columns: &self.columns }))
+    }
+
+    /// The row without its BOM, or a blank one in place of a repeated header.
+    #[cold]
+    fn first_of_joined_file<'a>(&self, row: &'a str) -> Result<&'a str, String> {
+        let row = row.trim_start_matches(BOM);
+        match &self.header {
+            Some(header) if names(row, self.separator).as_ref() == Ok(header) => Ok(""),
+            Some(_) if !is_blank(row, self.separator) => Err(format!(
+                "starts with a byte order mark, so another file was joined on here, and \
+                 `{row:.60}` is not the first one's header: keep the files apart"
+            )),
+            _ => Ok(row),
+        }
     }
 }
 
 /// Spreadsheets write an empty row as its separators.
 #[inline]
-pub(super) fn is_blank(row: &str, separator: u8) -> bool {
-    row.bytes().all(|byte| byte == separator || byte == b' ' || byte == b'\t')
+pub(crate) fn is_blank(row: impl AsRef<[u8]>, separator: u8) -> bool {
+    row.as_ref().iter().all(|&byte| byte == separator || matches!(byte, b' ' | b'\t' | END_MARK))
 }
 
 /// The fields of a header, without the space around them.

@@ -88,6 +88,9 @@ bolts:
     assert_answer(ingest.curl("/", &wrong), 401, "www-authenticate: Bearer");
     assert_answer(ingest.curl("/", &wrong[2..]), 401, "Authorization");
     assert_answer(ingest.curl("/", &["-H", BEARER]), 405, "allow: POST");
+    assert_answer(ingest.curl("/", &["-X", "PUT"]), 405, "POST to /");
+    assert_answer(ingest.curl("/events", &wrong), 404, "POST to /");
+    assert_answer(ingest.curl("/", &["-H", BEARER, "-F", "id=0"]), 415, "use --data-binary");
     assert_answer(ingest.post("{\"id\": 0}\n{oops"), 400, "line 2 of the body is not valid JSON");
     let large = "{\"id\": 0}\n".repeat(200);
     assert_answer(ingest.post(&large), 413, "max_body");
