@@ -43,9 +43,9 @@ export async function get(path, signal) {
 
 /**
  * @param {string} path
- * @param {object} body
+ * @param {object} [body]
  */
-export async function post(path, body = {}) {
+export async function post(path, body) {
   await request(path, { method: "POST", body: JSON.stringify(body) });
 }
 

@@ -92,9 +92,11 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Input<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let bytes = whole(request.into_body(), MAX_SPEC_BYTES).await?;
-        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
-            .map(Self)
-            .map_err(|error| Failure::invalid(format_args!("cannot use the body: {error}")))
+        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map(Self).map_err(
+            |error| {
+                Failure::invalid(format_args!("cannot use the body, which must be JSON: {error}"))
+            },
+        )
     }
 }
 

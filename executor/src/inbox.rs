@@ -63,6 +63,8 @@ pub struct Sleep {
     pub wants_envelopes: bool,
     /// It waits on something outside the topology, which a fake clock cannot hurry.
     pub on_outside_work: bool,
+    /// The task is at its capacity, though its work is done elsewhere.
+    pub occupied: bool,
 }
 
 impl Mail {

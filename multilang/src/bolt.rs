@@ -131,7 +131,9 @@ impl Task {
     fn readiness(&self) -> Readiness {
         if !self.child.is_ready() || self.backlog.is_full() || !self.orphans.is_empty() {
             Readiness::Full
-        } else if self.backlog.unread().len() + self.held.len() > 0 || self.last_acked.is_some() {
+        } else if self.backlog.unread().len() > 0 {
+            Readiness::Occupied
+        } else if !self.held.is_empty() || self.last_acked.is_some() {
             Readiness::Working
         } else {
             Readiness::Ready

@@ -100,6 +100,8 @@ pub enum Readiness {
     Ready,
     /// Work is under way, and there is room for more. The task does not finish yet.
     Working,
+    /// As `Working`, but more would only queue, so the time counts towards its capacity.
+    Occupied,
     /// Work is under way, and the next tuple must wait.
     Full,
 }

@@ -44,6 +44,7 @@ pub async fn list(client: &Client, tenant: Option<TenantName>, json: bool) -> Re
 }
 
 pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
+    let tenant = job.tenant.as_ref().map(|it| format!(" --tenant {it}")).unwrap_or_default();
     let status = client.call(Status { job, watch: false }).await?;
     if json {
         return output::json(&status_json(&status));
@@ -76,7 +77,7 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
         print_components(report.components)?;
     }
     if !report.errors.is_empty() {
-        output::line(format_args!("\nTo see what failed: squall errors {}", summary.name))?;
+        output::line(format_args!("\nTo see what failed: squall errors {}{tenant}", summary.name))?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ mod cluster;
 mod drpc;
 mod jobs;
 mod streams;
+mod strict;
 mod submit;
 mod tenants;
 
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::http::header::*;
 use axum::http::{HeaderValue, Method, StatusCode};
-use axum::middleware::map_response;
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
@@ -71,9 +72,11 @@ pub fn router(shared: Arc<Shared>) -> Router {
         .routes(routes!(drpc::call_with_path))
         .split_for_parts();
     complete(&mut description);
+    let paths = Arc::new(description.paths.clone());
     let description = Bytes::from(description.to_json().expect("a description is plain data"));
     let describe = async move || ([(CONTENT_TYPE, "application/json")], description);
     router
+        .route_layer(from_fn_with_state(paths, strict::refuse_extras))
         .merge(dashboard::router())
         .route("/api/openapi.json", get(describe))
         .route("/drpc/{function}/", get(drpc::call_without_args).post(drpc::call_with_body))

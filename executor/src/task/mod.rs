@@ -191,6 +191,7 @@ impl Post {
             until: self.retry.until,
             wants_envelopes: false,
             on_outside_work: false,
+            occupied: !self.station.context.component().is_spout(),
         })
     }
 }

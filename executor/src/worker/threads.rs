@@ -39,12 +39,10 @@ pub fn spawn(board: &Arc<Switchboard>, program: &Program) -> Result<()> {
 
 fn drive(board: &Arc<Switchboard>, station: &Arc<Station>, factory: Factory) {
     let mut task = Task::new(board, station, factory, Instant::now());
-    let is_bolt = !station.context.component().is_spout();
     while board.halted().is_none() {
         match task.turn(Instant::now(), board.metronome.turn()) {
             Turn::Busy => board.metronome.keep_beating(),
-            // A bolt that can take no input is at its capacity, though its work is done elsewhere.
-            Turn::Sleep(sleep) if is_bolt && !sleep.wants_envelopes => station.inbox.wait(sleep),
+            Turn::Sleep(sleep) if sleep.occupied => station.inbox.wait(sleep),
             Turn::Sleep(sleep) => {
                 station.tally.waiting(Wait::ForWork, || station.inbox.wait(sleep))
             }

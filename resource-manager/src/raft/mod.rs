@@ -89,6 +89,9 @@ pub async fn failure(raft: &Raft) -> Fatal<Types> {
     while metrics.borrow_watched().state != ServerState::Shutdown && metrics.changed().await.is_ok()
     {
     }
-    let running = raft.metrics().borrow_watched().running_state.clone();
+    // The cause is published after the news.
+    let mut metrics = raft.metrics();
+    while metrics.borrow_watched().running_state.is_ok() && metrics.changed().await.is_ok() {}
+    let running = metrics.borrow_watched().running_state.clone();
     running.err().unwrap_or(Fatal::Stopped)
 }

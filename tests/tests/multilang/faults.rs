@@ -113,6 +113,15 @@ fn a_child_with_a_backlog_longer_than_its_timeout_lives() {
 }
 
 #[test]
+fn a_child_that_keeps_up_still_shows_its_capacity() {
+    let job = Job::new(100_000, &["python3", "stormy.py", "Slow"]);
+    let cluster = job.with("spouts/numbers/with/rate", json!(4)).submit();
+    cluster.wait_for_status("job", "a capacity between idle and full", |status| {
+        status["components"]["work"]["capacity"].as_f64().is_some_and(|it| (0.3..0.9).contains(&it))
+    });
+}
+
+#[test]
 fn a_stopped_child_is_replaced_along_with_what_it_started() {
     let cluster = showing_pids().with("config/topology.subprocess.timeout.secs", json!(4)).submit();
     let first = wait_for_pids(&cluster, [0; 2]);

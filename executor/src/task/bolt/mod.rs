@@ -149,6 +149,7 @@ impl BoltTask {
             until: due.into_iter().flatten().min(),
             wants_envelopes: readiness != Readiness::Full,
             on_outside_work: readiness != Readiness::Ready,
+            occupied: matches!(readiness, Readiness::Occupied | Readiness::Full),
         })
     }
 

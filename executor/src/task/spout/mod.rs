@@ -156,6 +156,7 @@ impl SpoutTask {
             until: due.into_iter().flatten().min(),
             wants_envelopes: false,
             on_outside_work: self.due == Due::WhenWoken && self.may_pull() && !self.serves,
+            occupied: false,
         })
     }
 

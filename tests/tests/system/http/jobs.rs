@@ -42,6 +42,8 @@ fn a_manifest_is_submitted_watched_changed_and_killed() {
     assert_eq!(wider["components"]["out"]["tasks"], 2);
     assert!(post("/ticks/rebalance", r#"{"parallelism": {"in": 2}}"#).fails(409).contains("`in`"));
     post("/ticks/rebalance", "").fails(400);
+    assert!(post("/ticks/kill?tenat=ads", "").fails(400).contains("tenant, wait, purge"));
+    assert!(post("/ticks/kill", r#"{"tenant": "ads"}"#).fails(400).contains("no body"));
     for (verb, state) in [("deactivate", "inactive"), ("activate", "running"), ("kill", "killed")] {
         post(&format!("/ticks/{verb}"), "").ok();
         assert_eq!(api.get("/api/jobs/ticks").json()["state"], state);
