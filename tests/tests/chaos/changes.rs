@@ -85,7 +85,7 @@ struct Change {
 const REBALANCE: Change = Change {
     forms: [2, 3],
     start: |rig, workers| rig.spawn(&["rebalance", JOB, "--workers", &workers.to_string()]),
-    form: |rig| containers(&rig.status(JOB), "worker").len() as u32,
+    form: |rig| containers(&rig.settle(), "worker").len() as u32,
 };
 
 const UPDATE: Change = Change {
@@ -120,9 +120,9 @@ fn survives_at_each_step(change: Change, strike: fn(&mut Rig)) {
         let expected = if command.wait().code == Some(0) { new } else { old };
         wait_until(&format!("form {expected}"), || (change.form)(&mut rig) == expected);
         let settled = rig.settle();
-        rig.flow();
-        assert_eq!(Rig::pids(&rig.status(JOB), "worker"), Rig::pids(&settled, "worker"));
-        assert_eq!((change.form)(&mut rig), expected);
+        assert_eq!(Rig::pids(&rig.settle(), "worker"), Rig::pids(&settled, "worker"));
+        // A leader that has just been elected has yet to hear of the workers.
+        wait_until(&format!("form {expected} still"), || (change.form)(&mut rig) == expected);
     }
     rig.finish();
 }

@@ -117,7 +117,9 @@ fn a_child_that_keeps_up_still_shows_its_capacity() {
     let job = Job::new(100_000, &["python3", "stormy.py", "Slow"]);
     let cluster = job.with("spouts/numbers/with/rate", json!(4)).submit();
     cluster.wait_for_status("job", "a capacity between idle and full", |status| {
-        status["components"]["work"]["capacity"].as_f64().is_some_and(|it| (0.3..0.9).contains(&it))
+        status["components"]["work"]["load"]["capacity"]
+            .as_f64()
+            .is_some_and(|it| (0.3..0.9).contains(&it))
     });
 }
 
