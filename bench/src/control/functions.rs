@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
@@ -12,7 +12,7 @@ use squall_tests::{Signal, containers, signal, wait_for};
 use tokio::runtime::{Builder, Runtime};
 
 use super::Stage;
-use super::meter::{cpu_seconds, pause};
+use super::meter::cpu_seconds;
 use super::ours::{Ours, ROOMY};
 use crate::peers::{Rivals, storm};
 use crate::report::{Row, Sample, Unit};
@@ -81,7 +81,8 @@ impl Served {
         self.runtime.block_on(self.expect("add", keys, ""))?;
         // No barrier passes a request, so one checkpoint has all of it.
         Ok(wait_for("a checkpoint", || {
-            pause(50);
+            // On the runtime, which keeps the connection alive.
+            self.runtime.block_on(async { tokio::time::sleep(Duration::from_millis(50)).await });
             Some(size()).filter(|&size| size != before)
         }))
     }

@@ -38,7 +38,8 @@ pub fn idle(stage: &Stage) -> Result<Vec<Row>> {
             let acked = |status: &serde_json::Value| status["components"]["rare"]["acked"] == 1;
             ours.cluster.wait_for_status(name, "its first tuple", acked);
         }
-        pause(2000);
+        // By then each has stored its position, and reported that its rates are zero.
+        pause(12_000);
         let processes = with_descendants(ours.daemons());
         let used = || processes.iter().map(|&pid| cpu_seconds(pid)).sum::<Result<f64>>();
         let (before, stopwatch) = (used()?, Stopwatch::start()?);

@@ -31,6 +31,8 @@ pub struct NodeWatch {
 
 pub struct Session {
     id: SessionId,
+    /// Whether the agent has said what it runs.
+    reported: bool,
     /// The managers that the agent knows of. `None` until it has had its complete set.
     managers: Option<Vec<Address>>,
     /// A grant that ends unannounced leaves this, so an agent that does not read costs no more
@@ -88,6 +90,7 @@ impl Leader {
         watch.heard = now.instant;
         watch.session = Some(Session {
             id: session,
+            reported: false,
             managers: None,
             untold: BTreeMap::new(),
             lingering: Vec::new(),
@@ -138,6 +141,7 @@ impl Leader {
         match update {
             AgentUpdate::Heartbeat | AgentUpdate::Renew(_) => {}
             AgentUpdate::Containers(reports) => {
+                self.session_of(node, session)?.reported = true;
                 reports.into_iter().for_each(|report| self.observe(state, node, report, now));
             }
             AgentUpdate::Standing(standing) => self.note_standing(state, node, standing, now),
@@ -221,16 +225,17 @@ impl Leader {
         self.review_leases(state, now);
     }
 
-    /// Only a master releases a grant whose process has ended, so a job's own finished tasks could
-    /// keep its next master out for ever.
+    /// Only a master releases a grant in which nothing runs, so a job's own idle grants could keep
+    /// its next master out for ever.
     fn make_room_for_masters(&mut self, state: &State) {
         let mut ended = Vec::new();
         for (&id, job) in state.jobs.iter().filter(|(_, job)| job.master_grant().is_none()) {
-            let has_exited = |grant: &GrantId| {
-                let observed = self.observed.get(grant);
-                observed.is_some_and(|(_, it)| matches!(it.state, ContainerState::Exited(_)))
+            let is_idle = |grant: &GrantId| match self.observed.get(grant) {
+                Some((_, observed)) => matches!(observed.state, ContainerState::Exited(_)),
+                None => (self.nodes.get(&state.grants[grant].node))
+                    .is_some_and(|node| node.session.as_ref().is_some_and(|it| it.reported)),
             };
-            if let Some(grant) = job.grants.values().copied().find(has_exited)
+            if let Some(grant) = job.grants.values().copied().find(is_idle)
                 && !self.scheduler.has_room_for_master(id)
             {
                 ended.push((grant, "its job needed the room for a master".to_owned()));

@@ -135,3 +135,21 @@ fn a_master_that_runs_without_a_session_is_replaced() {
     bench.pass(12);
     assert_eq!((bench.attempt(), &*bench.job().master_restarted_for), (2, "it stopped answering"));
 }
+
+#[test]
+fn a_grant_that_was_never_used_makes_way_for_its_jobs_next_master() {
+    let mut bench = Bench::new();
+    let mut snug = node("other", 100);
+    snug.capacity = WORKER;
+    bench.commit(Command::RegisterNode { node: OTHER, spec: snug });
+    bench.leader.open_node_session(&bench.state, OTHER, SESSION, bench.now).unwrap();
+    bench.drain(20);
+    bench.want(1);
+    bench.pass_with_other(40);
+    assert!(bench.has_worker() && bench.job().master_grant().is_none());
+
+    let nothing = AgentUpdate::Containers(Vec::new());
+    bench.leader.handle_agent_update(&bench.state, OTHER, SESSION, nothing, bench.now).unwrap();
+    bench.pass_with_other(20);
+    assert!(!bench.has_worker() && bench.job().master_grant().is_some());
+}
