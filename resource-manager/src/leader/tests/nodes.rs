@@ -137,7 +137,7 @@ fn a_master_that_runs_without_a_session_is_replaced() {
 }
 
 #[test]
-fn a_grant_that_was_never_used_makes_way_for_its_jobs_next_master() {
+fn a_grant_that_was_never_used_is_freed_when_its_job_has_no_room_for_a_master() {
     let mut bench = Bench::new();
     let mut snug = node("other", 100);
     snug.capacity = WORKER;
@@ -151,5 +151,5 @@ fn a_grant_that_was_never_used_makes_way_for_its_jobs_next_master() {
     let nothing = AgentUpdate::Containers(Vec::new());
     bench.leader.handle_agent_update(&bench.state, OTHER, SESSION, nothing, bench.now).unwrap();
     bench.pass_with_other(20);
-    assert!(!bench.has_worker() && bench.job().master_grant().is_some());
+    assert!(!bench.has_worker());
 }
