@@ -24,6 +24,7 @@ use crate::logs::Followers;
 use crate::node::Node;
 use crate::ports::Ports;
 use crate::serve::Server;
+use crate::shim::Nursery;
 use crate::tenants::Tenants;
 use crate::{Config, Mode, blocking, janitor, membership, session};
 
@@ -71,6 +72,7 @@ pub async fn start(config: Config) -> Result<Agent> {
     let host = Host {
         tenants: Tenants::new(data.tenants(), isolates),
         data,
+        nursery: Nursery::new(matches!(config.mode, Mode::Foreground { .. })),
         mode: config.mode,
         isolation,
         volumes,
@@ -119,6 +121,7 @@ impl Agent {
             Containers::End => self.node.end_containers().await,
         }
         self.node.host.client.endpoint().close().await;
+        self.node.host.nursery.close();
         Isolation::release(&self.node.host.data);
     }
 }

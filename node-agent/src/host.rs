@@ -12,6 +12,7 @@ use crate::artifacts::Cache;
 use crate::data::DataDir;
 use crate::isolation::Isolation;
 use crate::ports::Ports;
+use crate::shim::Nursery;
 use crate::tenants::Tenants;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -25,6 +26,7 @@ pub struct Host {
     pub disk_bytes: u64,
     /// The name or IP address under which others reach this node.
     pub advertised_host: String,
+    pub nursery: Nursery,
     pub ports: Ports,
     pub tenants: Tenants,
     pub artifacts: Cache,

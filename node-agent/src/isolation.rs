@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use squall_os::cgroup::{self, Cgroup, Limits};
@@ -12,13 +13,14 @@ use squall_protocol::container::{ContainerRole, ExitKind};
 use crate::container::journal::Journal;
 use crate::container::{Scratch, shim_process};
 use crate::data::DataDir;
-use crate::shim::{Destination, Spec};
+use crate::shim::{Destination, Nursery, Spec};
 
 /// Holds the [`Cgroup`] of all containers, for removal when no agent is running.
 const CGROUP_FILE: &str = "cgroup";
 const MEMORY_PER_PROCESS: u64 = 512 << 10;
 /// The user `nobody`.
 const TRIAL_UID: u32 = 65_534;
+const TRIAL_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -115,15 +117,17 @@ impl Isolation {
                 dies_with_agent: true,
                 sandbox: Some(sandbox),
             };
-            Ok(shim_process::spawn(&spec, File::create(&journal.0)?, None)?.child.wait()?)
+            let (nursery, journal) = (Nursery::new(true), File::create(&journal.0)?);
+            let spawned = shim_process::spawn(&nursery, &spec, journal, None)?;
+            Ok(spawned.shim.ends_within(TRIAL_PATIENCE)?)
         });
         self.containers.child(scratch.name()).remove()?;
         scratch.remove()?;
-        let status = ran?;
+        ensure!(ran?, "a trial container did not end");
         match Journal::read(&journal.0)?.exit {
             Some(exit) if exit.kind == ExitKind::Code(0) => Ok(()),
             Some(exit) => bail!("a trial container {}", exit.reason),
-            None => bail!("the shim of a trial container ended with {status}"),
+            None => bail!("the shim of a trial container was killed"),
         }
     }
 }

@@ -20,7 +20,7 @@ use tokio::io::unix::AsyncFd;
 use crate::checked;
 use crate::system::process as system;
 pub use crate::system::process::{
-    Signals, become_shim, die_with_parent, end_descendants, host_pid, spawn_in_new_pid_namespace,
+    Signals, become_shim, die_with_parent, end_descendants, fork_as_init, host_pid,
 };
 
 /// A process that cannot be mistaken for a later one with its pid. It polls as readable once it
@@ -131,6 +131,12 @@ pub fn reset_signals() -> io::Result<()> {
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
     block_only(&[]).map(drop)
+}
+
+/// Whether children that end are forgotten at once, and cannot be waited for.
+pub fn reap_children_unseen(unseen: bool) {
+    // SAFETY: neither action runs any of our code.
+    unsafe { libc::signal(libc::SIGCHLD, if unseen { libc::SIG_IGN } else { libc::SIG_DFL }) };
 }
 
 /// Returns the child's pid in the parent, and `None` in the child.

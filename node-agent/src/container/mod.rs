@@ -32,7 +32,7 @@ use self::supplies::{Provided, Supplies};
 use crate::data::DataDir;
 use crate::node::Node;
 use crate::tenants::{Tenant, turn};
-use crate::{blocking, exit, reconciler, shim};
+use crate::{blocking, exit, reconciler};
 
 /// What the node wants of a launch.
 #[derive(Clone, Default)]
@@ -111,23 +111,11 @@ impl Container {
         .await;
         drop(turn);
 
-        let (mut spawned, address) = spawned?;
-        let exit = match ProcessHandle::open(spawned.child.id()) {
-            Ok(shim) => {
-                if let Some(pid) = spawned.pid {
-                    self.node.started(self.grant, pid, address);
-                }
-                self.outcome(shim).await
-            }
-            Err(error) => {
-                let _ = rustix::process::kill_process(to_pid(spawned.child.id())?, shim::KILL);
-                exit::not_started(&anyhow::Error::new(error).context("cannot watch its shim"))
-            }
-        };
-        if !matches!(spawned.child.try_wait(), Ok(Some(_))) {
-            blocking(move || spawned.child.wait()).await?;
+        let (Spawned { shim, pid, _lifeline }, address) = spawned?;
+        if let Some(pid) = pid {
+            self.node.started(self.grant, pid, address);
         }
-        Ok(exit)
+        Ok(self.outcome(shim).await)
     }
 
     /// Waits for the shim to end.
@@ -205,7 +193,7 @@ fn spawn(
     let journal = journal::create(&host.data.journals().join(scratch.name()), &header)
         .context("cannot write its journal")?;
     let spec = Setup { host, tenant, grant, launch, supplies, scratch }.lay_out()?;
-    Ok((shim_process::spawn(&spec, journal, socket)?, header.address))
+    Ok((shim_process::spawn(&host.nursery, &spec, journal, socket)?, header.address))
 }
 
 /// Removes all of a launch but its journal and logs.

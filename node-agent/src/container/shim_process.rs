@@ -3,10 +3,9 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::UdpSocket;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -17,10 +16,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Control;
 use super::journal::{self, Journal};
-use crate::shim::{self, SHIM_COMMAND, Spec};
+use crate::shim::{self, Nursery, Spec};
 
 pub struct Spawned {
-    pub child: Child,
+    pub shim: ProcessHandle,
     /// The container's process. If there is none, the journal is about to say why.
     pub pid: Option<u32>,
     /// A shim that dies with its agent does so when this closes.
@@ -28,28 +27,26 @@ pub struct Spawned {
 }
 
 /// Blocks until the container's process runs, or has failed to.
-pub fn spawn(spec: &Spec, journal: File, socket: Option<UdpSocket>) -> Result<Spawned> {
-    let (mut ours, theirs) = UnixStream::pair()?;
+pub fn spawn(
+    nursery: &Nursery,
+    spec: &Spec,
+    journal: File,
+    socket: Option<UdpSocket>,
+) -> Result<Spawned> {
+    let (shim, mut ours) = nursery.fork(spec.sandbox.is_some()).context(match spec.sandbox {
+        Some(_) => "cannot start a shim in a new PID namespace",
+        None => "cannot start a shim",
+    })?;
+    // It waits for its orders, so the pid is still its own. Without them it ends.
+    let shim = ProcessHandle::open(shim).context("cannot watch its shim")?;
     let descriptors = [Some(journal.as_fd()), socket.as_ref().map(AsFd::as_fd)];
     process::send_descriptors(&ours, &descriptors.into_iter().flatten().collect::<Vec<_>>())?;
     drop((journal, socket));
 
-    let mut command = process::own_executable();
-    command.arg(SHIM_COMMAND).stdin(OwnedFd::from(theirs));
-    if !spec.dies_with_agent {
-        command.env_clear().current_dir("/").stdout(Stdio::null()).stderr(Stdio::null());
-    }
-    let child = match spec.sandbox {
-        Some(_) => process::spawn_in_new_pid_namespace(&mut command)
-            .context("cannot start a shim in a new PID namespace")?,
-        None => command.spawn().context("cannot start a shim")?,
-    };
-    drop(command);
-
     let mut pid = [0; 4];
     let started = spec.send(&ours).is_ok() && ours.read_exact(&mut pid).is_ok();
     let pid = started.then_some(u32::from_le_bytes(pid));
-    Ok(Spawned { child, pid, _lifeline: spec.dies_with_agent.then_some(ours) })
+    Ok(Spawned { shim, pid, _lifeline: spec.dies_with_agent.then_some(ours) })
 }
 
 /// Reads a journal that an earlier agent began, and finds its shim if that still lives.

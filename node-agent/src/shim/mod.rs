@@ -7,12 +7,13 @@
 //! that the process runs. After that, the agent speaks only by [`TERMINATE`] and [`KILL`].
 
 mod child;
+mod nursery;
 mod output;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -27,6 +28,7 @@ use squall_os::process::{self, Signals};
 use squall_os::sandbox::Sandbox;
 use squall_protocol::container::{Exit, ExitKind};
 
+pub use self::nursery::Nursery;
 pub use self::output::Destination;
 use self::output::Pump;
 pub use self::output::output_failure;
@@ -74,7 +76,7 @@ impl Spec {
     }
 }
 
-/// The whole of a shim's life. Call it before starting any thread.
+/// The whole life of a nursery, and of its shims. Call it before starting any thread.
 pub fn shim_main() -> ExitCode {
     match serve() {
         Ok(()) => ExitCode::SUCCESS,
@@ -86,7 +88,7 @@ pub fn shim_main() -> ExitCode {
 }
 
 fn serve() -> Result<()> {
-    let agent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let Some(agent) = nursery::serve()? else { return Ok(()) };
     let mut descriptors = process::receive_descriptors(&agent)?.into_iter();
     let journal = File::from(descriptors.next().context("no journal was passed")?);
     let exit = run(&agent, &journal, descriptors.next());

@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
-use std::process::{Child, Command};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
@@ -13,7 +12,7 @@ use rustix::thread::UnshareFlags;
 
 use crate::cgroup::is_own_child;
 use crate::checked;
-use crate::process::{block_only, to_pid};
+use crate::process::{block_only, fork, to_pid};
 
 pub fn open(pid: Pid) -> io::Result<OwnedFd> {
     Ok(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
@@ -28,16 +27,22 @@ pub fn own_path() -> PathBuf {
     "/proc/self/exe".into()
 }
 
-pub fn spawn_in_new_pid_namespace(command: &mut Command) -> io::Result<Child> {
-    // The namespace is for all later children of the calling thread, so that thread is used once.
-    std::thread::scope(|scope| {
-        let spawner = std::thread::Builder::new().spawn_scoped(scope, || {
-            // SAFETY: only unsharing the descriptor table can break Rust's assumptions.
-            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWPID) }?;
-            command.spawn()
-        })?;
-        spawner.join().expect("spawning does not panic")
-    })
+/// Like [`fork`], and the child is the init of a new PID namespace.
+///
+/// # Safety
+/// The process must have one thread.
+pub unsafe fn fork_as_init() -> io::Result<Option<Pid>> {
+    let own = File::open("/proc/self/ns/pid")?;
+    // SAFETY: only unsharing the descriptor table can break Rust's assumptions.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWPID) }?;
+    // SAFETY: the caller has promised as much.
+    let forked = unsafe { fork() };
+    if !matches!(forked, Ok(None)) {
+        // Otherwise every later child would be born in there.
+        rustix::thread::move_into_link_name_space(own.as_fd(), None)
+            .expect("a process may return to its own namespace");
+    }
+    forked
 }
 
 /// This process's pid as the host sees it, from inside any PID namespace.

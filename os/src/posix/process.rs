@@ -4,7 +4,6 @@
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::path::PathBuf;
-use std::process::{Child, Command};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -42,7 +41,9 @@ pub fn own_path() -> PathBuf {
     std::env::current_exe().unwrap_or_else(|_| "squall".into())
 }
 
-pub fn spawn_in_new_pid_namespace(_: &mut Command) -> io::Result<Child> {
+/// # Safety
+/// As on Linux, though here it always fails.
+pub unsafe fn fork_as_init() -> io::Result<Option<Pid>> {
     Err(super::no_isolation())
 }
 

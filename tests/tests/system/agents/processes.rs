@@ -77,6 +77,18 @@ fn a_container_ends_with_its_shim() {
 }
 
 #[test]
+fn containers_run_on_and_start_when_the_parent_of_the_shims_is_killed() {
+    let cluster = squall!().cluster().start();
+    submit(&cluster, "old", SERVICE, "exec sleep 300");
+    let task = task_pid(&cluster, "old");
+    signal(parent_of(parent_of(task)), Signal::KILL);
+    assert_eq!(output_of(&cluster, "new", "echo ran"), "ran\n");
+    assert!(is_alive(task));
+    cluster.ok(&["kill", "old"]);
+    wait_until("the task to end", || !is_alive(task));
+}
+
+#[test]
 fn a_process_that_ignores_sigterm_is_warned_and_then_killed() {
     let cluster = squall!().cluster().start();
     let script = "trap 'echo warned' TERM; echo ready; while :; do sleep 1; done";
