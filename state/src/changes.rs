@@ -13,6 +13,8 @@ pub struct Changes {
 #[derive(Debug)]
 struct Place {
     start: usize,
+    /// The first bytes of the key, which sort as it does.
+    prefix: u64,
     key_bytes: u32,
     value_bytes: Option<u32>,
     table: u16,
@@ -27,7 +29,10 @@ impl Changes {
         }
         let (start, table) = (self.bytes.len(), self.tables.len() as u16 - 1);
         let (key_bytes, value_bytes) = (key.len() as u32, value.map(|value| value.len() as u32));
-        self.entries.push(Place { start, key_bytes, value_bytes, table, group });
+        let (mut prefix, known) = ([0; 8], key.len().min(8));
+        prefix[..known].copy_from_slice(&key[..known]);
+        let prefix = u64::from_be_bytes(prefix);
+        self.entries.push(Place { start, prefix, key_bytes, value_bytes, table, group });
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(value.unwrap_or_default());
     }
@@ -44,12 +49,15 @@ impl Changes {
             let value = place.value_bytes.map(|length| &rest[..length as usize]);
             Entry { table: &tables[usize::from(place.table)], group: place.group, key, value }
         };
-        // Groups are spread evenly, so few comparisons have to look at a key.
-        entries.sort_unstable_by(|one, other| match one.table == other.table {
-            true if one.group != other.group => one.group.cmp(&other.group),
-            _ => entry(one).order().cmp(&entry(other).order()),
-        });
-        entries.dedup_by(|one, other| entry(one).order() == entry(other).order());
+        // Few comparisons have to look at a key, which would miss the cache.
+        let rank = |table| tables.iter().filter(|other| *other < table).count();
+        let ranks = Vec::from_iter(tables.iter().map(rank));
+        let rough = |place: &Place| (ranks[usize::from(place.table)], place.group, place.prefix);
+        let order = |one: &Place, other: &Place| {
+            rough(one).cmp(&rough(other)).then_with(|| entry(one).key.cmp(entry(other).key))
+        };
+        entries.sort_unstable_by(order);
+        entries.dedup_by(|one, other| order(one, other).is_eq());
         entries.iter().map(entry)
     }
 }

@@ -204,7 +204,9 @@ struct Cells<V> {
 impl<V: Default> Cells<V> {
     #[inline(always)]
     fn update(&mut self, out: &mut Output, change: impl FnOnce(&mut V)) -> Result<()> {
-        let value = self.state.entry(out.key());
+        // A closure of its own gives this caller its own copy of the search, which is then inlined.
+        #[allow(clippy::redundant_closure)]
+        let value = self.state.entry_or(out.key(), || V::default());
         change(value);
         if self.on_update.is_empty() { Ok(()) } else { announce(&mut self.on_update, value, out) }
     }

@@ -152,7 +152,10 @@ impl Aggregate for Measures {
             )
         });
         values.clone().try_for_each(|(measure, value)| measure.check(value))?;
-        totals.resize(self.named.len(), (0, Value::Null));
+        if totals.len() != self.named.len() {
+            totals.reserve_exact(self.named.len().saturating_sub(totals.len()));
+            totals.resize(self.named.len(), (0, Value::Null));
+        }
         for ((measure, value), total) in values.zip(totals) {
             match (measure, value) {
                 (Measure::Count, _) => total.0 += 1,

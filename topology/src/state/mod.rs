@@ -27,15 +27,17 @@ use crate::Result;
 /// [`Bolt::state`]: crate::Bolt::state
 pub struct State<V> {
     entries: HashTable<Entry<V>>,
-    /// Each key that was changed or removed since the last checkpoint.
+    /// Each key of the last checkpoint that has been changed or removed since.
     changed: Vec<OwnedKey>,
+    /// Each key that has been added since. If it has gone again, nothing need be stored.
+    added: Vec<OwnedKey>,
     seeds: Seeds,
 }
 
 struct Entry<V> {
     key: OwnedKey,
     value: V,
-    /// Whether it is in `changed`.
+    /// Whether it is in `changed` or `added`.
     listed: bool,
 }
 
@@ -52,7 +54,8 @@ impl<V> Entry<V> {
 
 impl<V> Default for State<V> {
     fn default() -> Self {
-        Self { entries: HashTable::new(), changed: Vec::new(), seeds: Seeds::random() }
+        let (entries, changed, added) = Default::default();
+        Self { entries, changed, added, seeds: Seeds::random() }
     }
 }
 
@@ -105,11 +108,12 @@ impl<V> State<V> {
     pub fn entry_or(&mut self, key: Key, first: impl FnOnce() -> V) -> &mut V {
         let print = Print::of(key);
         let hash = self.seeds.hash(print);
-        let entry = match self.entries.find_entry(hash, |entry| entry.key.is(print)) {
-            Ok(found) => found.into_mut(),
-            Err(absent) => Self::add(absent.into_table(), self.seeds, print, first()),
-        };
-        entry.touch(&mut self.changed)
+        match self.entries.find_entry(hash, |entry| entry.key.is(print)) {
+            Ok(found) => found.into_mut().touch(&mut self.changed),
+            Err(absent) => {
+                Self::add(absent.into_table(), self.seeds, print, first(), Some(&mut self.added))
+            }
+        }
     }
 
     pub fn set(&mut self, key: Key, value: V) {
@@ -134,6 +138,7 @@ impl<V> State<V> {
     /// Removes every key, and gives each with its value.
     pub fn drain(&mut self) -> impl Iterator<Item = (OwnedKey, V)> + use<V> {
         self.entries.iter_mut().for_each(|entry| _ = entry.touch(&mut self.changed));
+        self.added.clear();
         std::mem::take(&mut self.entries).into_iter().map(|entry| (entry.key, entry.value))
     }
 
@@ -147,10 +152,12 @@ impl<V> State<V> {
         seeds: Seeds,
         print: Print,
         value: V,
-    ) -> &'t mut Entry<V> {
-        let entry = Entry { key: print.to_owned(), value, listed: false };
+        added: Option<&mut Vec<OwnedKey>>,
+    ) -> &'t mut V {
+        let entry = Entry { key: print.to_owned(), value, listed: added.is_some() };
+        added.into_iter().for_each(|added| added.push(entry.key.clone()));
         let rehash = |entry: &Entry<V>| seeds.hash(entry.key.print());
-        entries.insert_unique(seeds.hash(print), entry, rehash).into_mut()
+        &mut entries.insert_unique(seeds.hash(print), entry, rehash).into_mut().value
     }
 }
 
@@ -177,7 +184,9 @@ pub trait Table: Any {
 impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
     fn snapshot(&mut self, write: &mut Writer) -> Result<()> {
         let mut encoded = Vec::new();
-        for key in std::mem::take(&mut self.changed) {
+        let changed = std::mem::take(&mut self.changed).into_iter().map(|key| (key, true));
+        let added = std::mem::take(&mut self.added).into_iter().map(|key| (key, false));
+        for (key, was_stored) in changed.chain(added) {
             let print = key.print();
             let value = match self.entries.find_mut(self.seeds.hash(print), |it| it.key.is(print)) {
                 // A key that was removed and set again is listed twice.
@@ -188,7 +197,8 @@ impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
                     rmp_serde::encode::write_named(&mut encoded, &entry.value)?;
                     Some(&encoded[..])
                 }
-                None => None,
+                None if was_stored => None,
+                None => continue,
             };
             key.with(|key| write(key.group(), key.0, value));
         }
@@ -202,7 +212,7 @@ impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
             let value = rmp_serde::from_slice(value).with_context(|| {
                 format!("what is stored for {} is not a {}", Key(key), std::any::type_name::<V>())
             })?;
-            Self::add(&mut self.entries, self.seeds, print, value);
+            Self::add(&mut self.entries, self.seeds, print, value, None);
         }
         Ok(())
     }
@@ -273,6 +283,18 @@ mod tests {
                 prop_assert_eq!(restored, wanted);
             }
         }
+    }
+
+    #[test]
+    fn a_key_that_comes_and_goes_between_checkpoints_is_not_stored() {
+        let (mut state, mut written) = (State::<u64>::default(), Vec::new());
+        state.set(Key(b"old"), 1);
+        state.snapshot(&mut |_, _, _| {}).unwrap();
+        [b"one", b"two"].into_iter().for_each(|key| state.set(Key(key), 1));
+        state.remove(Key(b"one"));
+        assert_eq!(state.drain().count(), 2);
+        state.snapshot(&mut |_, key, value| written.push((key.to_vec(), value.is_some()))).unwrap();
+        assert_eq!(written, [(b"old".to_vec(), false)]);
     }
 
     #[test]
