@@ -115,7 +115,7 @@ impl<'a> Parser<'a> {
         Ok((self.key()?.into_owned(), self.value(depth)?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self) -> Result<Cow<'a, str>, InvalidJson> {
         self.skip_space();
         if !self.rest.starts_with('"') {
@@ -144,8 +144,18 @@ impl<'a> Parser<'a> {
         })
     }
 
+    #[inline(always)]
     fn text(&mut self) -> Result<Cow<'a, str>, InvalidJson> {
         self.take(1);
+        let Some(length) = plain_length(self.rest.as_bytes()) else { return self.any_text() };
+        let text = self.take(length);
+        self.take(1);
+        Ok(Cow::Borrowed(text))
+    }
+
+    /// After the opening quote.
+    #[inline(never)]
+    fn any_text(&mut self) -> Result<Cow<'a, str>, InvalidJson> {
         let mut text = String::new();
         loop {
             let stop = memchr::memchr2(b'"', b'\\', self.rest.as_bytes());
@@ -203,6 +213,24 @@ impl<'a> Parser<'a> {
         (taken, self.rest) = self.rest.split_at(bytes);
         taken
     }
+}
+
+/// Where the closing quote is, if it is near and only ASCII without escapes comes before it. Most
+/// texts are too short for `memchr` to repay its call.
+#[inline(always)]
+fn plain_length(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    for (index, word) in bytes.as_chunks::<8>().0.iter().take(8).enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let equals = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
+        // The lowest bit that is set lies in the first byte that is one of these, or not ASCII.
+        let stops = (equals(b'"') | equals(b'\\') | word) & (ONES << 7);
+        if stops != 0 {
+            let stop = index * 8 + stops.trailing_zeros() as usize / 8;
+            return (bytes[stop] == b'"').then_some(stop);
+        }
+    }
+    None
 }
 
 fn number(word: &str) -> Option<Value> {
@@ -266,6 +294,17 @@ mod tests {
             assert_eq!(Value::from_json(json).unwrap().to_string(), json);
         }
         assert_eq!(Value::from_json(" \"\\ud83c\\udf27\\/\"\r\n"), Ok("🌧/".into()));
+    }
+
+    #[test]
+    fn text_ends_at_its_quote_wherever_that_falls() {
+        for length in 0..80 {
+            for inner in ["", "\"", "\\", "é", "\u{7f}", "!#[]"] {
+                let text = format!("{}{inner}y", "x".repeat(length));
+                let list = Value::List(vec![text.into(), "and some more".into()]);
+                assert_eq!(Value::from_json(&list.to_string()), Ok(list));
+            }
+        }
     }
 
     #[test]
