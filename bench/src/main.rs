@@ -48,6 +48,10 @@ pub struct Bench {
     /// Run only these peers
     #[arg(long, value_delimiter = ',', value_name = "PEER,…", conflicts_with = "peers")]
     against: Vec<Peer>,
+    /// In `connectors`, measure only these
+    #[arg(long, value_delimiter = ',', value_name = "CONNECTOR,…")]
+    #[arg(value_parser = PossibleValuesParser::new(connectors::CONNECTORS.iter().map(|it| it.0)))]
+    connectors: Vec<String>,
     /// Print the rows as JSON
     #[arg(long)]
     json: bool,

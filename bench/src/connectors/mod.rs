@@ -22,16 +22,14 @@ use crate::report::{Row, Sample, Unit};
 pub const WORKLOADS: &[crate::Workload] =
     &[("connectors", connectors), ("ad-analytics", ad_analytics::measure)];
 
-type Measure = fn(&Bench) -> Result<Vec<Row>>;
-
-const CONNECTORS: &[Measure] = &[
-    file::measure,
-    http::measure,
-    kafka::measure,
-    rabbitmq::measure,
-    redis::measure,
-    postgres::measure,
-    memcached::measure,
+pub const CONNECTORS: &[crate::Workload] = &[
+    ("file", file::measure),
+    ("http", http::measure),
+    ("kafka", kafka::measure),
+    ("rabbitmq", rabbitmq::measure),
+    ("redis", redis::measure),
+    ("postgres", postgres::measure),
+    ("memcached", memcached::measure),
 ];
 const TARGET: f64 = 0.8;
 const LINE: &str = "the quick brown fox jumps over the lazy dog";
@@ -40,7 +38,10 @@ const BATCH: u64 = 4096;
 const STATE_BATCH: u64 = 256;
 
 fn connectors(bench: &Bench) -> Result<Vec<Row>> {
-    let rows = CONNECTORS.iter().map(|measure| measure(bench));
+    let wanted =
+        |name: &str| bench.connectors.is_empty() || bench.connectors.iter().any(|it| it == name);
+    let rows =
+        CONNECTORS.iter().filter(|(name, _)| wanted(name)).map(|(_, measure)| measure(bench));
     Ok(rows.collect::<Result<Vec<_>>>()?.concat())
 }
 

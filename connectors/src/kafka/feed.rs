@@ -187,9 +187,13 @@ fn merge(strands: &mut [Strand], origins: &[Rc<Origin>]) -> KafkaResult<Option<K
     let mut is_known = true;
     for (strand, origin) in strands.iter_mut().zip(origins) {
         while strand.head.is_none() && strand.stirred.load(SeqCst) {
-            strand.stirred.store(false, SeqCst);
-            let Some(polled) = strand.queue.poll(Duration::ZERO) else { break };
-            strand.stirred.store(true, SeqCst);
+            let Some(polled) = strand.queue.poll(Duration::ZERO).or_else(|| {
+                // Something may have come between that poll and this.
+                strand.stirred.store(false, SeqCst);
+                strand.queue.poll(Duration::ZERO).inspect(|_| strand.stirred.store(true, SeqCst))
+            }) else {
+                break;
+            };
             strand.at_end = matches!(polled, Err(KafkaError::PartitionEOF(_)));
             if !strand.at_end {
                 strand.head = Some(KafkaRecord::new(origin, &polled?));

@@ -26,7 +26,7 @@ pub type Report = (usize, Option<RDKafkaErrorCode>);
 
 #[derive(Default)]
 pub struct Listener {
-    /// Woken by reports, and given the warnings.
+    /// Given the warnings.
     task: Option<TaskContext>,
     heard: Mutex<Heard>,
     reports: Mutex<Vec<Report>>,
@@ -112,11 +112,10 @@ impl ProducerContext for Listener {
     fn delivery(&self, result: &DeliveryResult, number: usize) {
         let code =
             |error: &KafkaError| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
-        let mut reports = self.reports.lock().unwrap();
-        reports.push((number, result.as_ref().err().map(|(error, _)| code(error))));
-        if let (1, Some(task)) = (reports.len(), &self.task) {
-            task.waker().wake_by_ref();
-        }
+        self.reports
+            .lock()
+            .unwrap()
+            .push((number, result.as_ref().err().map(|(error, _)| code(error))));
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use rdkafka::ClientConfig;
-use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use squall_topology::{
     Bolt, Kept, Output, Readiness, Result, Row, Streams, TaskContext, Transactional,
 };
@@ -20,6 +20,7 @@ const MAX_RECORDS: usize = 1 << 16;
 const MAX_BYTES: usize = 16 << 20;
 /// With no delivery for this long, the task is held up.
 const STALL: Duration = Duration::from_secs(2);
+const SHORTEST_POLL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Compression {
@@ -111,7 +112,7 @@ impl KafkaSink {
 /// The bolt of [`KafkaSink::acking`]. The client library batches, and retries through an outage.
 pub struct AckingSink {
     sink: KafkaSink,
-    running: Option<(ThreadedProducer<Listener>, TaskContext)>,
+    running: Option<(BaseProducer<Listener>, TaskContext)>,
     /// Each tuple from the oldest that is undelivered on, with its bytes.
     flights: VecDeque<(Option<Kept>, usize)>,
     /// The number of the first of them.
@@ -121,6 +122,12 @@ pub struct AckingSink {
     reports: Vec<Report>,
     /// When a record was last delivered, or the first of the present ones sent.
     moved_at: Option<Instant>,
+}
+
+/// Takes the client's news on this thread, which so frees the records that it allocated.
+fn serve(producer: &BaseProducer<Listener>) {
+    // A poll takes one event, and does not say whether there was any.
+    (0..16).for_each(|_| producer.poll(Duration::ZERO));
 }
 
 impl Bolt for AckingSink {
@@ -133,13 +140,15 @@ impl Bolt for AckingSink {
     fn prepare(&mut self, context: &TaskContext) -> Result<()> {
         let connect = || {
             let config = self.sink.config(&[("message.timeout.ms", "0")])?;
-            let producer: ThreadedProducer<_> = create(&config, Listener::for_task(context))?;
-            count_partitions(producer.client(), || (), &self.sink.topic).map(|_| producer)
+            let producer: BaseProducer<_> = create(&config, Listener::default())?;
+            count_partitions(producer.client(), || serve(&producer), &self.sink.topic)?;
+            anyhow::Ok(producer)
         };
         let producer = connect().with_context(|| self.sink.kafka.label());
         self.running =
             Some((producer.inspect_err(|why| context.set_trouble(why))?, context.clone()));
         context.clear_trouble();
+        context.waker().wake_by_ref();
         Ok(())
     }
 
@@ -156,7 +165,7 @@ impl Bolt for AckingSink {
         }
         if self.flights.is_empty() {
             self.moved_at = Some(out.now());
-            out.wake_after(STALL);
+            out.wake_after(SHORTEST_POLL);
         }
         self.flights.push_back((Some(out.keep()), self.buffer.len()));
         self.bytes += self.buffer.len();
@@ -166,6 +175,7 @@ impl Bolt for AckingSink {
     fn wake(&mut self, out: &mut Output) -> Result<()> {
         let Some((producer, context)) = &self.running else { return Ok(()) };
         let (listener, label) = (producer.client().context(), || self.sink.kafka.label());
+        serve(producer);
         listener.swap_reports(&mut self.reports);
         if !self.reports.is_empty() {
             self.moved_at = Some(out.now());
@@ -185,15 +195,17 @@ impl Bolt for AckingSink {
         if let Some((_, cause)) = producer.client().fatal_error() {
             bail!("{}: {cause}", label());
         }
-        if self.flights.is_empty() {
+        let Some(moved_at) = self.moved_at.filter(|_| !self.flights.is_empty()) else {
+            out.wake_after(STALL);
             return Ok(());
-        }
-        if self.moved_at.is_some_and(|at| out.now() - at >= STALL) {
+        };
+        let waited = out.now() - moved_at;
+        if waited >= STALL {
             let cause = listener.cause().unwrap_or_else(|| "it confirms no record".into());
             context.set_trouble(format_args!("{}: {cause}", label()));
             self.flights.iter().flat_map(|(kept, _)| kept).for_each(Kept::extend_timeout);
         }
-        out.wake_after(STALL);
+        out.wake_after((waited / 8).clamp(SHORTEST_POLL, STALL));
         Ok(())
     }
 

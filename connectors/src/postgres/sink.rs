@@ -5,7 +5,7 @@ use super::catalog::{Column, Table, given_rows};
 use super::rows::{Cell, Rows};
 use super::{Connection, Postgres, PostgresStore, sift};
 use crate::columns::Columns;
-use crate::remote::{Batched, Outcome, Sink};
+use crate::remote::{Batched, Refused, Sink};
 
 /// What an upsert does to a row that has its key already.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -186,15 +186,7 @@ impl Sink for PostgresSink {
         Ok(bytes)
     }
 
-    fn write(
-        &mut self,
-        postgres: &mut Connection,
-        batch: &Rows,
-        outcome: &mut Outcome,
-    ) -> Result<()> {
-        let mut send = |rows| batch.send(postgres, &self.statement, rows).map(drop);
-        let refused = sift(0..batch.len(), &mut send)?;
-        refused.into_iter().for_each(|(index, cause)| outcome.refuse(index, cause));
-        Ok(())
+    fn write(&self, postgres: &mut Connection, batch: &mut Rows) -> Result<Refused> {
+        sift(0..batch.len(), &mut |rows| batch.send(postgres, &self.statement, rows).map(drop))
     }
 }

@@ -11,7 +11,7 @@ use squall_topology::{Output, Result, Row, Streams};
 use super::RabbitMq;
 use super::server::{depth, name, plain, wait_for};
 use crate::payload::Encoder;
-use crate::remote::{Outcome, Server, Sink};
+use crate::remote::{Refused, Server, Sink};
 
 /// The delivery mode of a message that a durable queue writes to disk.
 const PERSISTENT: u8 = 2;
@@ -118,12 +118,7 @@ impl Sink for RabbitMqSink {
         Ok(key.len() + body.len())
     }
 
-    fn write(
-        &mut self,
-        channel: &mut Channel,
-        messages: &Messages,
-        outcome: &mut Outcome,
-    ) -> Result<()> {
+    fn write(&self, channel: &mut Channel, messages: &mut Messages) -> Result<Refused> {
         let [exchange, _] = self.names()?;
         let options = BasicPublishOptions { mandatory: true, ..Default::default() };
         let mut properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
@@ -139,19 +134,18 @@ impl Sink for RabbitMqSink {
             try_join_all(try_join_all(published).await.map_err(plain)?).await.map_err(plain)
         })?;
         // The client may pair a returned message with another's confirmation, so go by its key.
-        let mut unrouted = BTreeSet::new();
+        let (mut unrouted, mut refused) = (BTreeSet::new(), Refused::new());
         for (index, confirmation) in confirmations.into_iter().enumerate() {
             if !confirmation.is_ack() {
-                outcome.refuse(index, "it refuses the message, as a full queue does");
+                refused.push((index, "it refuses the message, as a full queue does".into()));
             }
             unrouted.extend(confirmation.take_message().map(|it| it.routing_key.clone()));
         }
         for (index, (key, _)) in messages.each.iter().enumerate() {
             if unrouted.contains(key) {
-                outcome
-                    .refuse(index, format_args!("no queue is bound for the routing key `{key}`"));
+                refused.push((index, format!("no queue is bound for the routing key `{key}`")));
             }
         }
-        Ok(())
+        Ok(refused)
     }
 }

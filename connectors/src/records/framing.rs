@@ -1,6 +1,8 @@
 //! Where a record ends. A line ends with LF, CRLF or CR.
 
-use memchr::{memchr, memchr2, memchr3};
+use memchr::{memchr2, memchr3};
+
+use super::scan::find;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
@@ -56,6 +58,9 @@ fn row(bytes: &[u8], separator: u8, last: bool) -> Option<Cut> {
         }
         let ends_field = |&byte: &u8| byte == separator || byte == b'\n' || byte == b'\r';
         match closing_quote(bytes, quote) {
+            Some((close, _)) if matches!(bytes.get(close + 1), Some(b'\n' | b'\r')) => {
+                return end_at(bytes, Some(close + 1), last);
+            }
             Some((close, _)) if bytes.get(close + 1).is_none_or(ends_field) => from = close + 1,
             None if !last => return None,
             _ => {
@@ -71,7 +76,7 @@ fn row(bytes: &[u8], separator: u8, last: bool) -> Option<Cut> {
 pub fn closing_quote(bytes: &[u8], open: usize) -> Option<(usize, bool)> {
     let (mut from, mut doubled) = (open + 1, false);
     loop {
-        let quote = from + memchr(b'"', &bytes[from..])?;
+        let quote = from + find(&bytes[from..], [b'"'])?;
         if bytes.get(quote + 1) != Some(&b'"') {
             return Some((quote, doubled));
         }

@@ -5,6 +5,7 @@ mod decoder;
 mod framing;
 mod input;
 mod reader;
+pub(crate) mod scan;
 #[cfg(test)]
 mod tests;
 

@@ -3,7 +3,6 @@ use squall_topology::{Result, Row, Streams, Value, ValueRef};
 
 use super::{Connection, Redis};
 use crate::remote::{Answer, Directory, Lookup, Template};
-use crate::source::text_or_bytes;
 
 /// Looks up a string, or members of a hash. Each comes as text, or as bytes if it is not UTF-8.
 ///
@@ -71,7 +70,10 @@ impl Directory for RedisLookup {
     }
 
     fn fetch(&self, redis: &mut Connection, keys: &[&[u8]]) -> Result<Vec<Answer>> {
-        let value = |bytes: Option<Vec<u8>>| text_or_bytes(bytes.as_deref()).to_value();
+        let value = |bytes: Option<Vec<u8>>| match bytes.map(String::from_utf8) {
+            None => Value::Null,
+            Some(text) => text.map_or_else(|not| Value::Bytes(not.into_bytes()), Value::Text),
+        };
         let Some(members) = &self.members else {
             let strings: Vec<Option<Vec<u8>>> = redis.ask(redis::cmd("MGET").arg(keys))?;
             let answer = |it: Option<Vec<u8>>| Ok(it.is_some().then(|| vec![value(it)]));

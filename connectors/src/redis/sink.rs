@@ -3,7 +3,7 @@ use redis::Cmd;
 use squall_topology::{Output, Result, Row, Streams};
 
 use super::{Connection, Redis};
-use crate::remote::{Batched, Outcome, Sink, Template};
+use crate::remote::{Batched, Refused, Sink, Template};
 
 /// Those that write data, answer at once, and take no code among their arguments.
 const COMMANDS: &str = "APPEND DECR DECRBY DEL EXPIRE EXPIREAT FCALL GEOADD HDEL HINCRBY \
@@ -96,20 +96,14 @@ impl Sink for RedisSink {
         Ok(batch.packed.len() - before)
     }
 
-    fn write(
-        &mut self,
-        redis: &mut Connection,
-        batch: &Pipeline,
-        outcome: &mut Outcome,
-    ) -> Result<()> {
+    fn write(&self, redis: &mut Connection, batch: &mut Pipeline) -> Result<Refused> {
         redis.send(&batch.packed)?;
+        let mut refused = Refused::new();
         for index in 0..batch.tuples {
             for (name, _) in &self.commands {
-                if let Err(cause) = redis.reply()? {
-                    outcome.refuse(index, format_args!("{name}: {cause}"));
-                }
+                refused.extend(redis.reply()?.err().map(|why| (index, format!("{name}: {why}"))));
             }
         }
-        Ok(())
+        Ok(refused)
     }
 }

@@ -19,6 +19,7 @@ impl Default for Caching {
 }
 
 /// Two generations: when the young one fills, the old one is dropped, less the keys that were used.
+#[derive(Clone)]
 pub(super) struct Cache<V> {
     caching: Caching,
     young: HashMap<Vec<u8>, (Instant, V)>,
@@ -30,26 +31,31 @@ impl<V: Clone> Cache<V> {
         Self { caching, young: HashMap::default(), old: HashMap::default() }
     }
 
+    /// Lends the key's value to `found`, if it has a fresh one.
     #[inline]
-    pub fn get(&mut self, key: &[u8], now: Instant) -> Option<V> {
+    pub fn with<T>(&mut self, key: &[u8], now: Instant, found: impl FnOnce(&V) -> T) -> Option<T> {
         let ttl = self.caching.ttl;
         let is_fresh = |(fetched, _): &(Instant, V)| now.duration_since(*fetched) < ttl;
         if let Some(entry) = self.young.get(key) {
-            return is_fresh(entry).then(|| entry.1.clone());
+            return is_fresh(entry).then(|| found(&entry.1));
         }
-        let (key, (fetched, value)) = self.old.remove_entry(key).filter(|it| is_fresh(&it.1))?;
-        self.put(&key, value.clone(), fetched);
-        Some(value)
+        if self.old.is_empty() {
+            return None;
+        }
+        let (fetched, value) = self.old.remove(key).filter(is_fresh)?;
+        self.put(key, &value, fetched);
+        Some(found(&value))
     }
 
-    pub fn put(&mut self, key: &[u8], value: V, fetched: Instant) {
+    pub fn put(&mut self, key: &[u8], value: &V, fetched: Instant) {
+        if self.caching.keys == 0 {
+            return;
+        }
         if self.young.len() >= self.caching.keys.div_ceil(2) {
             std::mem::swap(&mut self.young, &mut self.old);
             self.young.clear();
         }
-        if self.caching.keys > 0 {
-            self.young.insert(key.to_owned(), (fetched, value));
-        }
+        self.young.insert(key.to_owned(), (fetched, value.clone()));
     }
 }
 
@@ -61,16 +67,19 @@ mod tests {
     fn a_key_in_use_stays_until_it_expires_and_the_others_make_room() {
         let (now, ttl) = (Instant::now(), Duration::from_secs(5));
         let mut cache = Cache::new(Caching { keys: 10, ttl });
-        cache.put(b"hot", 1, now);
+        cache.put(b"hot", &1, now);
         for cold in 0..100 {
-            cache.put(&[cold], 0, now);
-            assert_eq!(cache.get(b"hot", now), Some(1));
+            cache.put(&[cold], &0, now);
+            assert_eq!(cache.with(b"hot", now, |&it| it), Some(1));
             assert!(cache.young.len() + cache.old.len() <= 10);
         }
-        assert_eq!((cache.get(&[0], now), cache.get(b"hot", now + ttl)), (None, None));
+        assert_eq!(
+            (cache.with(&[0], now, |&it| it), cache.with(b"hot", now + ttl, |&it| it)),
+            (None, None)
+        );
 
         let mut off = Cache::new(Caching { keys: 0, ttl });
-        off.put(b"hot", 1, now);
-        assert_eq!(off.get(b"hot", now), None);
+        off.put(b"hot", &1, now);
+        assert_eq!(off.with(b"hot", now, |&it| it), None);
     }
 }

@@ -84,10 +84,3 @@ impl<S: Server> Link<S> {
         }
     }
 }
-
-/// A copy is not connected: a connection belongs to one task.
-impl<S: Server + Clone> Clone for Link<S> {
-    fn clone(&self) -> Self {
-        Self::new(self.server.clone())
-    }
-}

@@ -1,26 +1,26 @@
 //! Adds to each tuple what a server holds under its key.
 
-use std::rc::Rc;
+use std::time::Instant;
 
 use anyhow::{bail, ensure};
-use foldhash::HashMap;
 use squall_topology::value::Cell;
 use squall_topology::{Counter, DEFAULT_STREAM, Output, Result, Row, Streams, TaskContext};
 use squall_topology::{Tuple, Value, ValueRef};
 
 use super::cache::Cache;
-use super::{Batched, Caching, Outcome, Server, Sink};
+use super::waiting::{Waiting, Wanted};
+use super::{Batched, Caching, Outcome, Refused, Server, Sink};
 
 type Connection<D> = <<D as Directory>::Server as Server>::Connection;
-type Found = Option<Rc<[Value]>>;
+type Found = Option<Vec<Value>>;
 
 /// A key's values if the server has it, or why it cannot be looked up.
 pub type Answer = Result<Option<Vec<Value>>, String>;
 
 /// Where a [`Lookup`] finds its values.
 #[allow(unused_variables)]
-pub trait Directory: 'static {
-    type Server: Server;
+pub trait Directory: Clone + Send + 'static {
+    type Server: Server<Connection: Send> + Send;
 
     fn server(&self) -> Self::Server;
 
@@ -37,7 +37,7 @@ pub trait Directory: 'static {
     /// Appends the tuple's key. Returns false if it has none, as when a field is null.
     fn key(&self, row: Row, key: &mut Vec<u8>) -> Result<bool>;
 
-    /// An answer for each key, in order. An error is an outage.
+    /// An answer for each key, in order. An error is an outage. It runs as [`Sink::write`] does.
     fn fetch(&self, connection: &mut Connection<Self>, keys: &[&[u8]]) -> Result<Vec<Answer>>;
 }
 
@@ -54,38 +54,32 @@ pub enum Missing {
 }
 
 /// Emits each tuple's fields and then the directory's, in the order that the tuples came.
+#[derive(Clone)]
 pub struct Lookup<D> {
     directory: D,
-    missing: Missing,
+    join: Join,
     cache: Cache<Found>,
-    width: usize,
     key: Vec<u8>,
     fetched: Counter,
+}
+
+#[derive(Clone)]
+struct Join {
+    missing: Missing,
+    width: usize,
     not_found: Counter,
-}
-
-/// The tuples behind a key that the cache did not have.
-#[derive(Default)]
-pub struct Waiting {
-    tuples: Vec<(Vec<Value>, Wanted)>,
-    /// The place of each key among the answers.
-    keys: HashMap<Vec<u8>, usize>,
-}
-
-enum Wanted {
-    Known(Found),
-    Asked(usize),
 }
 
 impl<D: Directory> Lookup<D> {
     pub fn new(directory: D) -> Self {
         let (width, cache) = (directory.fields().len(), Cache::new(Caching::default()));
         let (missing, key, fetched, not_found) = Default::default();
-        Self { directory, missing, cache, width, key, fetched, not_found }
+        Self { directory, join: Join { missing, width, not_found }, cache, key, fetched }
     }
 
-    pub fn missing(self, missing: Missing) -> Self {
-        Self { missing, ..self }
+    pub fn missing(mut self, missing: Missing) -> Self {
+        self.join.missing = missing;
+        self
     }
 
     pub fn caching(self, caching: Caching) -> Self {
@@ -96,17 +90,26 @@ impl<D: Directory> Lookup<D> {
         Batched::new(self)
     }
 
-    /// Leaves the tuple's key in `self.key`.
+    /// Lends what is known of the tuple's key, if anything is. Leaves the key in `self.key`.
     #[inline]
-    fn known(&mut self, row: Row, out: &Output) -> Result<Option<Found>> {
+    fn known<T>(
+        &mut self,
+        row: Row,
+        now: Instant,
+        found: impl FnOnce(&Join, &Found) -> T,
+    ) -> Result<Option<T>> {
         self.key.clear();
-        let has_key = self.directory.key(row, &mut self.key)?;
-        Ok(if has_key { self.cache.get(&self.key, out.now()) } else { Some(None) })
+        Ok(match self.directory.key(row, &mut self.key)? {
+            true => self.cache.with(&self.key, now, |it| found(&self.join, it)),
+            false => Some(found(&self.join, &None)),
+        })
     }
+}
 
+impl Join {
     /// What to emit, if anything.
     #[inline]
-    fn joined<'a, T>(&self, tuple: T, found: &'a Found) -> Result<Option<Joined<'a, T>>> {
+    fn of<'a, T>(&self, tuple: T, found: &'a Found) -> Result<Option<Joined<'a, T>>> {
         if found.is_none() {
             self.not_found.add(1);
         }
@@ -139,66 +142,57 @@ impl<D: Directory> Sink for Lookup<D> {
     }
 
     fn open(&mut self, context: &TaskContext, connection: &mut Connection<D>) -> Result<()> {
-        (self.fetched, self.not_found) = (context.counter("fetched"), context.counter("missing"));
+        (self.fetched, self.join.not_found) =
+            (context.counter("fetched"), context.counter("missing"));
         self.directory.open(connection)
     }
 
     #[inline]
     fn answer(&mut self, row: Row, out: &mut Output) -> Result<bool> {
-        let Some(found) = self.known(row, out)? else { return Ok(false) };
-        if let Some(tuple) = self.joined(row, &found)? {
-            out.emit(tuple);
-        }
-        Ok(true)
+        let answered = self.known(row, out.now(), |join, found| {
+            join.of(row, found).map(|tuple| tuple.into_iter().for_each(|it| out.emit(it)))
+        })?;
+        Ok(answered.transpose()?.is_some())
     }
 
     fn add(&mut self, row: Row, batch: &mut Waiting, out: &mut Output) -> Result<usize> {
-        let wanted = self.known(row, out)?.map(Wanted::Known).unwrap_or_else(|| {
-            let next = batch.keys.len();
-            Wanted::Asked(*batch.keys.entry(self.key.clone()).or_insert(next))
-        });
-        batch.tuples.push((row.to_values(), wanted));
-        let size = |value: ValueRef| match value {
-            ValueRef::Text(text) => text.len(),
-            ValueRef::Bytes(bytes) => bytes.len(),
-            ValueRef::List(_) | ValueRef::Map(_) => value.to_string().len(),
-            _ => size_of::<Value>(),
-        };
-        Ok(row.values().map(size).sum())
+        let known = self.known(row, out.now(), |_, found| Wanted::Known(found.clone()))?;
+        let wanted = known.unwrap_or_else(|| batch.ask(&self.key));
+        batch.wanted.push(wanted);
+        Ok(row.values().map(|value| batch.stow(value)).sum())
     }
 
-    fn write(
-        &mut self,
-        connection: &mut Connection<D>,
-        batch: &Waiting,
-        outcome: &mut Outcome,
-    ) -> Result<()> {
-        let mut keys = vec![&[][..]; batch.keys.len()];
-        batch.keys.iter().for_each(|(key, &place)| keys[place] = key);
-        let answers = self.directory.fetch(connection, &keys)?.into_iter();
-        let answers = Vec::from_iter(answers.map(|it| it.map(|found| found.map(Rc::from))));
-        ensure!(answers.len() == keys.len(), "it did not answer for every key");
-        self.fetched.add(keys.len() as u64);
-        for (key, answer) in keys.iter().zip(&answers) {
+    fn needs_server(&self, batch: &Waiting) -> bool {
+        batch.keys().len() > 0
+    }
+
+    fn write(&self, connection: &mut Connection<D>, batch: &mut Waiting) -> Result<Refused> {
+        batch.answers = self.directory.fetch(connection, &Vec::from_iter(batch.keys()))?;
+        ensure!(batch.answers.len() == batch.keys().len(), "it did not answer for every key");
+        Ok(Refused::new())
+    }
+
+    fn written(&mut self, batch: Waiting, outcome: &mut Outcome) {
+        self.fetched.add(batch.keys().len() as u64);
+        for (key, answer) in batch.keys().zip(&batch.answers) {
             match answer {
-                Ok(None) if self.missing == Missing::Fail => {}
-                Ok(found) => self.cache.put(key, found.clone(), outcome.now()),
+                Ok(None) if self.join.missing == Missing::Fail => {}
+                Ok(found) => self.cache.put(key, found, outcome.now()),
                 Err(_) => {}
             }
         }
-        for (index, (values, wanted)) in batch.tuples.iter().enumerate() {
+        for (index, wanted) in batch.wanted.iter().enumerate() {
             let found = match wanted {
                 Wanted::Known(found) => Ok(found),
-                Wanted::Asked(place) => answers[*place].as_ref(),
+                Wanted::Asked(place) => batch.answers[*place].as_ref(),
             };
-            match found.map(|found| self.joined(values, found)) {
-                Ok(Ok(Some(tuple))) => outcome.emit(index, DEFAULT_STREAM, tuple),
+            match found.map(|found| self.join.of(batch.tuple(index), found)) {
+                Ok(Ok(Some(tuple))) => outcome.emit(index, tuple),
                 Ok(Ok(None)) => {}
                 Ok(Err(cause)) => outcome.refuse(index, cause),
                 Err(cause) => outcome.refuse(index, cause),
             }
         }
-        Ok(())
     }
 }
 

@@ -3,14 +3,16 @@
 
 mod batched;
 mod cache;
+mod courier;
 mod link;
 mod login;
 mod lookup;
 mod persistent;
 mod stamped;
 mod template;
+mod waiting;
 
-pub use batched::{Batched, Limits, Outcome, Sink};
+pub use batched::{Batched, Limits, Outcome, Refused, Sink};
 pub use cache::Caching;
 pub use link::{Link, Server, TIMEOUT};
 pub use login::{Endpoint, Login, Pem, Tls};

@@ -125,8 +125,8 @@ impl<S: KeyValueStore, F: Fold> Persistent<S, F> {
 
 impl<F: Fold> Ledger<F> {
     fn name(&self, key: Key) -> Result<Vec<u8>> {
-        let mut name = Vec::new();
-        self.key.render_values(&Vec::from_iter(key.values()), &mut name)?;
+        let mut name = Vec::with_capacity(64);
+        self.key.render_values(|| key.values(), &mut name)?;
         Ok(name)
     }
 

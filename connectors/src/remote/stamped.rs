@@ -1,5 +1,7 @@
 //! An aggregate as an outside store holds it: with a note of what has gone into it.
 
+use std::fmt::Write;
+
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use squall_topology::{Result, Value};
@@ -40,10 +42,12 @@ impl Stamped {
 
     pub fn encode(self) -> String {
         let Self { value, transaction, parts } = self;
-        let parts = Value::List(parts);
-        format!(
+        let (mut json, parts) = (String::with_capacity(128), Value::List(parts));
+        _ = write!(
+            json,
             r#"{{"value":{value},"transaction":{transaction},"parts":{parts},"version":{VERSION}}}"#
-        )
+        );
+        json
     }
 
     /// Of two values of one key, the later has the higher.

@@ -15,12 +15,13 @@ pub struct Template(Vec<Piece>);
 #[derive(Clone, Debug, PartialEq)]
 enum Piece {
     Text(String),
-    Field(String),
+    /// With its place among [`Template::fields`].
+    Field(String, usize),
 }
 
 impl Template {
     pub fn new(mut text: &str) -> Self {
-        let (mut pieces, mut literal) = (Vec::new(), String::new());
+        let (mut pieces, mut literal, mut names) = (Vec::new(), String::new(), Vec::new());
         while let Some(open) = text.find('{') {
             literal += &text[..open];
             text = &text[open..];
@@ -28,8 +29,10 @@ impl Template {
                 literal += &format!("{{{name}}}");
                 text = rest;
             } else if let Some((name, rest)) = between(text, "{", "}") {
-                pieces
-                    .extend([Piece::Text(std::mem::take(&mut literal)), Piece::Field(name.into())]);
+                let place = names.iter().position(|known| *known == name).unwrap_or(names.len());
+                names.extend((place == names.len() && name != WHOLE_TUPLE).then_some(name));
+                pieces.push(Piece::Text(std::mem::take(&mut literal)));
+                pieces.push(Piece::Field(name.into(), place));
                 text = rest;
             } else {
                 literal.push('{');
@@ -51,7 +54,7 @@ impl Template {
         let mut names = Vec::new();
         for piece in &self.0 {
             match piece {
-                Piece::Field(name) if name != WHOLE_TUPLE && !names.contains(&name.as_str()) => {
+                Piece::Field(name, place) if name != WHOLE_TUPLE && *place == names.len() => {
                     names.push(name.as_str())
                 }
                 _ => {}
@@ -61,7 +64,7 @@ impl Template {
     }
 
     pub fn has_whole_tuple(&self) -> bool {
-        self.0.iter().any(|piece| matches!(piece, Piece::Field(name) if name == WHOLE_TUPLE))
+        self.0.iter().any(|piece| matches!(piece, Piece::Field(name, _) if name == WHOLE_TUPLE))
     }
 
     /// Refuses a topology in which an input lacks one of the fields.
@@ -72,18 +75,20 @@ impl Template {
     /// Appends to `out`. A null is an error.
     #[inline]
     pub fn render(&self, row: Row, out: &mut Vec<u8>) -> Result<()> {
-        self.render_with(out, |name, out| match name {
+        self.render_with(out, |name, _, out| match name {
             WHOLE_TUPLE => Ok(ValueRef::write_json_object(row.entries(), out)?),
             _ => write(name, row.field(name)?, out),
         })
     }
 
     /// As [`Self::render`], from the values of [`Self::fields`].
-    pub fn render_values(&self, values: &[ValueRef], out: &mut Vec<u8>) -> Result<()> {
-        let fields = self.fields();
-        self.render_with(out, |name, out| {
-            let value = fields.iter().zip(values).find(|(field, _)| **field == name);
-            write(name, *value.with_context(|| format!("no field `{name}`"))?.1, out)
+    pub fn render_values<'v, Values: Iterator<Item = ValueRef<'v>>>(
+        &self,
+        values: impl Fn() -> Values,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        self.render_with(out, |name, place, out| {
+            write(name, values().nth(place).with_context(|| format!("no field `{name}`"))?, out)
         })
     }
 
@@ -91,12 +96,12 @@ impl Template {
     fn render_with(
         &self,
         out: &mut Vec<u8>,
-        field: impl Fn(&str, &mut Vec<u8>) -> Result<()>,
+        field: impl Fn(&str, usize, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
         for piece in &self.0 {
             match piece {
                 Piece::Text(text) => out.extend_from_slice(text.as_bytes()),
-                Piece::Field(name) => field(name, out)?,
+                Piece::Field(name, place) => field(name, *place, out)?,
             }
         }
         Ok(())
@@ -132,7 +137,7 @@ mod tests {
 
     fn render(text: &str, values: &[ValueRef]) -> Result<String> {
         let mut out = Vec::new();
-        Template::new(text).render_values(values, &mut out)?;
+        Template::new(text).render_values(|| values.iter().copied(), &mut out)?;
         Ok(String::from_utf8(out)?)
     }
 

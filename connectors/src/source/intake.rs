@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use foldhash::HashMap;
 use squall_topology::{Failure, Next, Positions, Result, SpoutOutput, Streams, TaskContext};
 
 use super::decoder::Decoder;
+use super::held::Held;
 use super::{Decoding, Record};
 use crate::Retries;
 
@@ -19,14 +19,14 @@ pub struct Intake<R> {
     decoder: Decoder<R>,
     retries: Retries,
     component: Arc<str>,
-    held: HashMap<u64, R>,
+    held: Held<R>,
     held_bytes: usize,
 }
 
 impl<R: Record> Intake<R> {
     pub fn new(decoding: Decoding) -> Self {
         let (retries, decoder) = (Retries::new(decoding.on_failure), Decoder::new(decoding));
-        Self { decoder, retries, component: "".into(), held: HashMap::default(), held_bytes: 0 }
+        Self { decoder, retries, component: "".into(), held: Held::default(), held_bytes: 0 }
     }
 
     pub fn declare(&self, streams: &mut Streams) -> Result<()> {
@@ -42,7 +42,7 @@ impl<R: Record> Intake<R> {
     #[inline]
     pub fn replay(&mut self, out: &mut SpoutOutput) -> Result<bool> {
         let Some(retry) = self.retries.due(out.now())? else { return Ok(false) };
-        let record = &self.held[&retry.id];
+        let record = self.held.get(retry.id).expect("only what is held is retried");
         let tuple = match retry.is_dead_letter() {
             true => self.decoder.as_it_came(record),
             false => self.decoder.decode(record)?,
@@ -84,21 +84,17 @@ impl<R: Record> Intake<R> {
     #[inline]
     pub fn ack(&mut self, id: u64) -> Option<R> {
         self.retries.ack(id);
-        self.held.remove(&id).inspect(|record| self.held_bytes -= payload_bytes(record))
+        self.held.remove(id).inspect(|record| self.held_bytes -= payload_bytes(record))
     }
 
     pub fn fail(&mut self, id: u64, failure: &Failure) {
-        if self.held.contains_key(&id) {
+        if self.held.get(id).is_some() {
             self.retries.fail(id, failure);
         }
     }
 
     pub fn failed_earlier(&mut self, id: u64, failure: &Failure, times: u32) {
         self.retries.failed_earlier(id, failure, times);
-    }
-
-    pub fn holds(&self, id: u64) -> bool {
-        self.held.contains_key(&id)
     }
 
     /// What `next` returns when it has nothing to emit: `wanted`, unless retries come first.
@@ -113,7 +109,7 @@ impl<R: Record> Intake<R> {
         positions: &Positions<'a>,
     ) -> impl Iterator<Item = &'a R> + use<'a, R> {
         let ids = positions.unacked().iter().copied().chain(self.retries.waiting());
-        ids.filter_map(|id| self.held.get(&id))
+        self.held.among(ids)
     }
 }
 

@@ -2,6 +2,7 @@
 //! an [`Intake`], which decodes them, emits them, and holds them until they are acked.
 
 mod decoder;
+mod held;
 mod intake;
 
 pub use decoder::{Decoding, Format};

@@ -3,6 +3,7 @@
 use anyhow::ensure;
 use squall_topology::{Result, Row, ValueRef};
 
+use crate::records::scan::find;
 use crate::records::{BOM, is_blank};
 
 /// How a sink writes each tuple.
@@ -49,7 +50,7 @@ impl Encoder {
         if let Self::Csv(rows) = &mut encoder {
             rows.add(fields.iter().map(|field| ValueRef::Text(field)))?;
         }
-        Ok(encoder.into_bytes())
+        Ok(std::mem::take(encoder.bytes()))
     }
 
     #[inline]
@@ -72,7 +73,8 @@ impl Encoder {
         Ok(())
     }
 
-    pub fn into_bytes(self) -> Vec<u8> {
+    /// The caller empties them.
+    pub fn bytes(&mut self) -> &mut Vec<u8> {
         let (Self::Json(bytes) | Self::Lines(bytes) | Self::Csv(CsvRows { bytes, .. })) = self;
         bytes
     }
@@ -90,7 +92,9 @@ impl CsvRows {
         let Self { separator, bytes, json } = self;
         let start = bytes.len();
         for (place, value) in values.enumerate() {
-            bytes.extend((place > 0).then_some(*separator));
+            if place > 0 {
+                bytes.push(*separator);
+            }
             let field: &[u8] = match value {
                 ValueRef::Null => continue,
                 ValueRef::Text(text) => text.as_bytes(),
@@ -115,19 +119,20 @@ impl CsvRows {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn write_field(field: &[u8], separator: u8, bytes: &mut Vec<u8>) {
-    let is_special = |byte: u8| byte == separator || matches!(byte, b'"' | b'\n' | b'\r');
-    // With no early exit, this is vectorised.
-    let has_special = field.iter().fold(false, |found, &byte| found | is_special(byte));
-    if !has_special && !field.starts_with(BOM.as_bytes()) {
+    if find(field, [separator, b'"', b'\n', b'\r']).is_none() && !field.starts_with(BOM.as_bytes())
+    {
         return bytes.extend_from_slice(field);
     }
     bytes.push(b'"');
-    for piece in field.split_inclusive(|&byte| byte == b'"') {
-        bytes.extend_from_slice(piece);
-        bytes.extend(piece.last().filter(|&&byte| byte == b'"'));
+    let mut rest = field;
+    while let Some(quote) = find(rest, [b'"']) {
+        bytes.extend_from_slice(&rest[..=quote]);
+        bytes.push(b'"');
+        rest = &rest[quote + 1..];
     }
+    bytes.extend_from_slice(rest);
     bytes.push(b'"');
 }
 

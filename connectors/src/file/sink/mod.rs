@@ -189,14 +189,16 @@ impl Bolt for FileSink {
     }
 
     fn end_batch(&mut self) -> Result<()> {
-        let Settings { format, roll_size, .. } = self.settings;
+        let roll_size = self.settings.roll_size;
         self.with_task(|task, ledger| {
-            let records = std::mem::replace(&mut task.batch, Encoder::new(format)).into_bytes();
+            let records = task.batch.bytes();
             let Some(key) = task.key.as_ref().filter(|_| !records.is_empty()) else {
                 return Ok(());
             };
             let own = key.with(|key| ledger.entry(key));
-            if task.staging.append(own, (&task.extension, &task.header), &records)? >= roll_size {
+            let size = task.staging.append(own, (&task.extension, &task.header), records);
+            records.clear();
+            if size? >= roll_size {
                 task.roll();
             }
             Ok(())

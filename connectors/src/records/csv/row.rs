@@ -7,6 +7,7 @@ use squall_topology::{Tuple, ValueRef};
 
 use crate::numbers::{is_long_decimal, read_number};
 use crate::records::framing::closing_quote;
+use crate::records::scan::find;
 use crate::records::{BOM, END_MARK};
 
 /// The columns of one file.
@@ -34,6 +35,8 @@ pub struct Scratch {
 #[derive(Debug)]
 enum Span {
     InRow(Range<usize>),
+    /// In a column of numbers, once it has been read.
+    Int(i64),
     Unescaped(Range<usize>),
 }
 
@@ -64,19 +67,11 @@ impl Layout {
                 self.widths.end()
             ));
         }
-        for Column { name, place, .. } in self.columns.iter().filter(|column| column.is_number) {
-            let text = scratch.field(row, *place);
-            if !text.trim().is_empty() && read_number(text).is_none() {
-                return Err(format!(
-                    "has `{text:.60}` in column `{name}`, which is not a number such as 1234.5: \
-                     write it so, or take the column out of `numbers`"
-                ));
-            }
-            if is_long_decimal(text) {
-                return Err(format!(
-                    "has `{text:.60}` in column `{name}`, which a float would round: take the \
-                     column out of `numbers` to keep it as text"
-                ));
+        for column in self.columns.iter().filter(|column| column.is_number) {
+            let text = scratch.field(row, column.place);
+            match text.parse() {
+                Ok(int) => scratch.spans[column.place] = Span::Int(int),
+                Err(_) => check_number(text, &column.name)?,
             }
         }
         Ok(Some(Fields { row, scratch, columns: &self.columns }))
@@ -97,6 +92,23 @@ impl Layout {
     }
 }
 
+#[inline(never)]
+fn check_number(text: &str, name: &str) -> Result<(), String> {
+    if !text.trim().is_empty() && read_number(text).is_none() {
+        return Err(format!(
+            "has `{text:.60}` in column `{name}`, which is not a number such as 1234.5: write it \
+             so, or take the column out of `numbers`"
+        ));
+    }
+    if is_long_decimal(text) {
+        return Err(format!(
+            "has `{text:.60}` in column `{name}`, which a float would round: take the column out \
+             of `numbers` to keep it as text"
+        ));
+    }
+    Ok(())
+}
+
 /// Spreadsheets write an empty row as its separators.
 #[inline]
 pub(crate) fn is_blank(row: impl AsRef<[u8]>, separator: u8) -> bool {
@@ -111,7 +123,7 @@ pub(super) fn names(row: &str, separator: u8) -> Result<Vec<String>, &'static st
 }
 
 impl Scratch {
-    #[inline]
+    #[inline(always)]
     fn split(&mut self, row: &str, separator: u8) -> Result<(), &'static str> {
         self.spans.clear();
         self.unescaped.clear();
@@ -120,7 +132,7 @@ impl Scratch {
             let end = if bytes.get(start) == Some(&b'"') {
                 self.quoted(row, start, separator)?
             } else {
-                let end = start + field_length(&bytes[start..], separator);
+                let end = start + find(&bytes[start..], [separator]).unwrap_or(bytes.len() - start);
                 self.spans.push(Span::InRow(start..end));
                 end
             };
@@ -130,6 +142,7 @@ impl Scratch {
     }
 
     /// Returns where the field ends.
+    #[inline]
     fn quoted(&mut self, row: &str, open: usize, separator: u8) -> Result<usize, &'static str> {
         let (close, doubled) = closing_quote(row.as_bytes(), open)
             .ok_or("has a quote that is not closed: write a quote inside quotes as \"\"")?;
@@ -148,29 +161,14 @@ impl Scratch {
         Ok(close + 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn field<'a>(&'a self, row: &'a str, place: usize) -> &'a str {
         match &self.spans[place] {
             Span::InRow(span) => &row[span.clone()],
+            Span::Int(_) => "",
             Span::Unescaped(span) => &self.unescaped[span.clone()],
         }
     }
-}
-
-/// Looks at eight bytes at a time. Most fields are too short for `memchr` to repay its call.
-#[inline(always)]
-fn field_length(bytes: &[u8], separator: u8) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(separator));
-        // The lowest bit that is set lies in the first byte that is zero.
-        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
-        if zeros != 0 {
-            return index * 8 + zeros.trailing_zeros() as usize / 8;
-        }
-    }
-    words.len() * 8 + tail.iter().position(|&byte| byte == separator).unwrap_or(tail.len())
 }
 
 impl Tuple for Fields<'_> {
@@ -179,13 +177,19 @@ impl Tuple for Fields<'_> {
         self.columns.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn cell(&self, index: usize) -> Cell<'_> {
         let column = &self.columns[index];
-        let text = self.scratch.field(self.row, column.place);
-        Cell::Plain(match column.is_number {
-            true => read_number(text).unwrap_or(ValueRef::Null),
-            false => ValueRef::Text(text),
+        let text = || self.scratch.field(self.row, column.place);
+        Cell::Plain(match (column.is_number, &self.scratch.spans[column.place]) {
+            (false, _) => ValueRef::Text(text()),
+            (true, &Span::Int(int)) => ValueRef::Int(int),
+            (true, _) => other_number(text()),
         })
     }
+}
+
+#[inline(never)]
+fn other_number(text: &str) -> ValueRef<'_> {
+    read_number(text).unwrap_or(ValueRef::Null)
 }
