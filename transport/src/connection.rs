@@ -70,6 +70,12 @@ impl Connection {
         replies.expect().await
     }
 
+    /// Makes a call that must not run twice. `None` if it has surely not run, as when refused.
+    pub async fn offer<C: Call>(&self, call: C) -> Option<Result<C::Reply>> {
+        let (_, mut replies) = self.open(call).await.ok()?;
+        Some(replies.expect().await).filter(|reply| !matches!(reply, Err(Error::Refused(_))))
+    }
+
     /// Starts a call that streams. The [`Sender`] takes any further frames, and may be dropped.
     pub async fn open<C: Call>(&self, call: C) -> Result<(Sender, Replies<C::Reply>)> {
         self.open_as(new_request_id(), call).await

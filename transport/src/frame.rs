@@ -54,6 +54,22 @@ impl Sender {
         self.send(&Ok::<_, Refusal>(reply)).await
     }
 
+    /// Answers an [offer](crate::Connection::offer), unless its caller leaves first. With no reply,
+    /// it is refused as not run.
+    pub async fn take_up<C: Call>(
+        &mut self,
+        reply: impl Future<Output = Option<C::Reply>>,
+    ) -> Result<()> {
+        let reply = tokio::select! {
+            () = self.abandoned() => return Ok(()),
+            reply = reply => reply,
+        };
+        match reply {
+            Some(reply) => self.reply::<C>(&reply).await,
+            None => self.refuse(&Refusal::Unavailable("it cannot be taken yet".into())).await,
+        }
+    }
+
     pub async fn refuse(&mut self, refusal: &Refusal) -> Result<()> {
         self.send(&Err::<(), _>(refusal)).await
     }

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use squall_protocol::Refusal;
-use squall_protocol::drpc::{CallFailure, Outcome};
+use squall_protocol::drpc::CallFailure;
 use squall_protocol::master::Invoke;
-use squall_transport::{Connection, Error, Result, Sender};
+use squall_transport::{Connection, Result, Sender};
 
 #[derive(Clone, Default)]
 pub struct Functions(Arc<Mutex<Routes>>);
@@ -48,23 +47,11 @@ impl Functions {
     }
 
     pub async fn answer(&self, call: Invoke, mut sender: Sender) -> Result<()> {
-        let outcome = tokio::select! {
-            () = sender.abandoned() => return Ok(()),
-            outcome = self.offer(call) => outcome,
+        let relayed = async {
+            let reply = self.pick(&call.0.function)?.offer(call).await?;
+            Some(reply.unwrap_or(Err(CallFailure::Interrupted)))
         };
-        match outcome {
-            Some(outcome) => sender.reply::<Invoke>(&outcome).await,
-            None => sender.refuse(&Refusal::Unavailable("no worker can take it yet".into())).await,
-        }
-    }
-
-    /// `None` if the call has not run.
-    async fn offer(&self, call: Invoke) -> Option<Outcome> {
-        let (_, mut replies) = self.pick(&call.0.function)?.open(call).await.ok()?;
-        match replies.expect().await {
-            Err(Error::Refused(_)) => None,
-            reply => Some(reply.unwrap_or(Err(CallFailure::Interrupted))),
-        }
+        sender.take_up::<Invoke>(relayed).await
     }
 
     fn pick(&self, function: &String) -> Option<Connection> {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rand::seq::IteratorRandom;
-use squall_protocol::Refusal;
 use squall_protocol::drpc::{CallFailure, Drpc, LONGEST_DEADLINE};
 use squall_protocol::master::{Invoke, MasterCall};
 use squall_transport::{Incoming, Result};
@@ -18,15 +17,7 @@ pub async fn answer(incoming: Incoming, board: Option<Arc<Switchboard>>) -> Resu
     };
     let station = board.as_ref().and_then(|it| it.serving(&function).choose(&mut rand::rng()));
     let deadline = Instant::now() + within.min(LONGEST_DEADLINE);
-    let outcome = match station.and_then(|station| station.context.put_call(args, deadline)) {
-        Some(reply) => tokio::select! {
-            () = sender.abandoned() => return Ok(()),
-            reply = reply => reply.unwrap_or(Some(Err(CallFailure::Interrupted))),
-        },
-        None => None,
-    };
-    match outcome {
-        Some(outcome) => sender.reply::<Invoke>(&outcome).await,
-        None => sender.refuse(&Refusal::Unavailable("its spout is not active".into())).await,
-    }
+    let reply = station.and_then(|station| station.context.put_call(args, deadline));
+    let outcome = async { reply?.await.unwrap_or(Some(Err(CallFailure::Interrupted))) };
+    sender.take_up::<Invoke>(outcome).await
 }

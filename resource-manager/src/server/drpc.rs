@@ -5,7 +5,7 @@ use std::time::Duration;
 use squall_protocol::drpc::{CallFailure, Drpc, LONGEST_DEADLINE, Outcome};
 use squall_protocol::master::Invoke;
 use squall_protocol::{JobId, Refusal, TenantName};
-use squall_transport::{Error, Result};
+use squall_transport::Result;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Exchange;
@@ -60,12 +60,8 @@ impl Exchange<'_> {
 
     /// `None` if the call has not run.
     async fn offer(&self, job: JobId, call: Drpc) -> Option<Outcome> {
-        let (_, mut replies) =
-            self.server.links.to(Party::Master(job))?.open(Invoke(call)).await.ok()?;
-        let mut outcome = match replies.expect().await {
-            Err(Error::Refused(_)) => return None,
-            reply => reply.unwrap_or(Err(CallFailure::Interrupted)),
-        };
+        let reply = self.server.links.to(Party::Master(job))?.offer(Invoke(call)).await?;
+        let mut outcome = reply.unwrap_or(Err(CallFailure::Interrupted));
         if let Err(CallFailure::Failed(cause)) = &mut outcome {
             clean(cause, &self.server.replica.read().state.secret_values(job));
         }
