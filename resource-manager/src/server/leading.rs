@@ -116,8 +116,13 @@ impl Server {
         let mut failures = 0;
         while failures < 2 {
             sleep(QUORUM_CHECK_INTERVAL).await;
-            let confirmed = timeout(QUORUM_CHECK_INTERVAL, self.confirm_leadership()).await;
-            failures = if confirmed == Ok(Ok(())) { 0 } else { failures + 1 };
+            // While the lease holds, nobody need be asked.
+            let confirm = async {
+                self.raft.ensure_linearizable(ReadPolicy::LeaseRead).await.is_ok()
+                    || self.confirm_leadership().await.is_ok()
+            };
+            let confirmed = timeout(QUORUM_CHECK_INTERVAL, confirm).await;
+            failures = if confirmed == Ok(true) { 0 } else { failures + 1 };
         }
     }
 
