@@ -9,6 +9,7 @@ use squall_protocol::master::Successor;
 use squall_protocol::{GrantId, JobId, Refusal};
 
 use super::jobs::{Master, is_own_fault, time_until};
+use super::takeover::REPORTING_TIME;
 use super::{Leader, Now};
 use crate::state::{Command, Job, Stage, State, Underway, Verdict};
 
@@ -16,8 +17,6 @@ use crate::state::{Command, Job, Stage, State, Underway, Verdict};
 pub const PROVEN_AFTER: Duration = Duration::from_secs(2);
 /// It fails once one of its containers has crashed this often.
 pub const MAX_TRIAL_CRASHES: u32 = 3;
-/// Masters get this long to report to a new leader, before it holds a deadline against them.
-const REPORTING_TIME: Duration = Duration::from_secs(5);
 
 /// What the leader has heard of the job's present revision, and of its successor.
 #[derive(Default)]

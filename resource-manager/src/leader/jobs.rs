@@ -152,6 +152,7 @@ impl Leader {
     }
 
     pub(super) fn master_launched(&mut self, state: &State, id: JobId, now: Now) {
+        self.unheard.masters.remove(&id);
         let watch = self.watch(id);
         watch.forget_master();
         watch.launched = now.instant;
@@ -165,6 +166,7 @@ impl Leader {
     /// Its grant has ended. That is not its fault, and the scheduler finds it another.
     pub(super) fn master_gone(&mut self, state: &State, id: JobId, now: Now) {
         let Some(job) = state.jobs.get(&id) else { return };
+        self.unheard.masters.remove(&id);
         let watch = self.watch(id);
         watch.forget_master();
         watch.report.ready &= !job.grants.is_empty();
@@ -349,6 +351,7 @@ impl Leader {
                 self.reschedule(now);
             }
             MasterUpdate::Report(report) => {
+                self.unheard.masters.remove(&id);
                 let report = cleaned(report, &state.secret_values(id));
                 self.watch(id).take_report(report, is_switching, now);
                 self.review(state, id, now);

@@ -8,6 +8,7 @@ mod jobs;
 mod leases;
 mod nodes;
 mod status;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -58,6 +59,7 @@ pub struct SessionId(pub u64);
 
 pub struct Leader {
     began: Instant,
+    unheard: takeover::Unheard,
     lost_after: Duration,
     scheduler: Scheduler,
     /// Those that are not lost.
@@ -80,6 +82,7 @@ impl Leader {
     pub fn new(state: &State, now: Now) -> Self {
         let mut leader = Self {
             began: now.instant,
+            unheard: takeover::Unheard::all_of(state),
             lost_after: DEFAULT_LOST_AFTER,
             scheduler: Scheduler::new(GrantId(state.last.grant + 1)),
             nodes: BTreeMap::new(),

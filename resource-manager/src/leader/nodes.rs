@@ -71,8 +71,10 @@ impl Leader {
         };
         let watch = self.nodes.entry(id).or_insert(fresh);
         self.scheduler.set_node(id, &node.spec, node.sole_tenant.as_ref());
-        if watch.session.is_none() || node.drain_deadline.is_some() {
+        if node.drain_deadline.is_some() {
             self.scheduler.close_node(id);
+        } else if watch.session.is_none() {
+            self.scheduler.expect_node(id);
         }
         // Its address or its drain may have changed.
         node.grants.iter().for_each(|grant| self.wake_job(state.grants[grant].job));
@@ -105,7 +107,7 @@ impl Leader {
     pub fn close_node_session(&mut self, id: NodeId, session: SessionId, now: Now) {
         if let Ok(watch) = self.node_in_session(id, session) {
             watch.session = None;
-            self.scheduler.close_node(id);
+            self.scheduler.expect_node(id);
             self.reschedule(now);
         }
     }
@@ -142,6 +144,7 @@ impl Leader {
             AgentUpdate::Heartbeat | AgentUpdate::Renew(_) => {}
             AgentUpdate::Containers(reports) => {
                 self.session_of(node, session)?.reported = true;
+                self.unheard.nodes.remove(&node);
                 reports.into_iter().for_each(|report| self.observe(state, node, report, now));
             }
             AgentUpdate::Standing(standing) => self.note_standing(state, node, standing, now),

@@ -148,8 +148,16 @@ impl Scheduler {
     /// Places nothing more on a node. Its grants stay.
     pub fn close_node(&mut self, id: NodeId) {
         self.drop_claims_on(id);
-        self.nodes.change(id, |node| node.open = false);
+        self.nodes.change(id, |node| (node.open, node.expected) = (false, false));
         self.reshaped = true;
+    }
+
+    /// Closes a node that is open but for its agent's session. No job is refused for want of it.
+    pub fn expect_node(&mut self, id: NodeId) {
+        if self.nodes.get(id).is_some_and(|node| node.open) {
+            self.close_node(id);
+            self.nodes.change(id, |node| node.expected = true);
+        }
     }
 
     /// Forgets a node and its grants.
@@ -262,8 +270,7 @@ impl Scheduler {
 
     /// Shares are fractions of the cluster, so every waiting job takes its place afresh.
     fn reshape(&mut self) {
-        let open = self.nodes.iter().filter(|node| node.open);
-        self.tenants.settle(open.map(|node| node.spec.capacity).sum());
+        self.tenants.settle(self.nodes.in_service().map(|node| node.spec.capacity).sum());
         self.changes += 1;
         for claim in self.claims.values_mut() {
             claim.worth_trying = true;

@@ -67,6 +67,8 @@ impl Spread {
 pub struct Node {
     pub spec: NodeSpec,
     pub open: bool,
+    /// Closed only until its agent has a session, so it still counts as part of the cluster.
+    pub expected: bool,
     /// The only tenant that a node which does not isolate serves.
     pub owner: Option<QueueId>,
     /// The tenant that room is held for. It stands in for the owner until there is one.
@@ -92,8 +94,12 @@ impl Node {
     }
 
     pub fn serves(&self, leaf: QueueId) -> bool {
+        self.open && self.admits(leaf)
+    }
+
+    pub fn admits(&self, leaf: QueueId) -> bool {
         let holder = self.holder.filter(|_| self.held != Resources::ZERO);
-        self.open && (self.spec.isolates || self.owner.or(holder).is_none_or(|only| only == leaf))
+        self.spec.isolates || self.owner.or(holder).is_none_or(|only| only == leaf)
     }
 }
 
@@ -129,6 +135,11 @@ impl Nodes {
         self.nodes.values()
     }
 
+    /// Those that are open, or expected to be.
+    pub fn in_service(&self) -> impl Iterator<Item = &Node> {
+        self.iter().filter(|node| node.open || node.expected)
+    }
+
     pub fn set(&mut self, id: NodeId, spec: &NodeSpec, owner: Option<QueueId>) {
         if self.get(id).is_none_or(|node| node.spec != *spec) {
             self.drop_views();
@@ -136,6 +147,7 @@ impl Nodes {
         self.nodes.entry(id).or_insert_with(|| Node {
             spec: spec.clone(),
             open: true,
+            expected: false,
             owner,
             holder: None,
             used: Resources::ZERO,
@@ -146,7 +158,7 @@ impl Nodes {
         });
         self.change(id, |node| {
             node.spec = spec.clone();
-            node.open = true;
+            (node.open, node.expected) = (true, false);
             node.owner = owner.or(node.owner.filter(|_| !node.jobs.is_empty()));
         });
     }

@@ -201,7 +201,13 @@ impl Scheduler {
             // A master that asks for more than it was admitted for would only be admitted again.
             let asks_for_its_unit =
                 job.step() == Some(unit) && job.siting(false).selector == job.unit_siting.selector;
-            if only_masters && asks_for_its_unit && self.find_spots(id, unit).is_err() {
+            let may_get_room =
+                || limiting.is_none() && self.nodes.in_service().any(|node| node.expected);
+            if only_masters
+                && asks_for_its_unit
+                && !may_get_room()
+                && self.find_spots(id, unit).is_err()
+            {
                 let victim = Victim { job: id, node, master: true };
                 return self.warn(
                     vec![victim],

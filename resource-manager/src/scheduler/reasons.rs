@@ -69,7 +69,7 @@ impl Scheduler {
         path.find_map(|id| exceeds_maximum(Step::first(spec), &self.tenants[id]))
     }
 
-    /// Says so if the open nodes could not run a job as `spec` describes it, even if they were empty.
+    /// Says so if the nodes could not run a job as `spec` describes it, even if they were empty.
     pub fn why_nodes_cannot_run(&self, id: JobId, spec: &JobSpec) -> Option<String> {
         let job = &self.jobs[&id];
         let for_others = Siting::new(&job.platform, &spec.smallest_unit.placement).selector;
@@ -128,6 +128,8 @@ impl Scheduler {
             format!("no node has more than {} free", resource.of(most))
         } else if let Some(resource) = Resource::lacking(step.total(), all) {
             format!("only {} is free in all", resource.of(all))
+        } else if let Some(node) = nodes.iter().find(|node| node.expected) {
+            return Some(format!("waiting for the agent of node {} to connect", node.spec.name));
         } else {
             format!("the {all} that is free is split among nodes or kept for other jobs")
         };
@@ -169,7 +171,7 @@ impl Scheduler {
 
     /// The nodes that a container could go to if they had room, or why there are none.
     fn suitable_nodes(&self, leaf: QueueId, selector: &Selector) -> Result<Vec<&Node>, String> {
-        let mut nodes: Vec<_> = self.nodes.iter().filter(|node| node.open).collect();
+        let mut nodes: Vec<_> = self.nodes.in_service().collect();
         if nodes.is_empty() {
             return Err("no node is ready; start an agent, or undrain a node".to_owned());
         }
@@ -183,7 +185,7 @@ impl Scheduler {
             let labels = selector.labels.iter().map(|(key, value)| format!("{key}={value}"));
             return Err(format!("no node has the labels {}", labels.collect::<Vec<_>>().join(",")));
         }
-        nodes.retain(|node| node.serves(leaf));
+        nodes.retain(|node| node.admits(leaf));
         if nodes.is_empty() {
             return Err("every node that suits the job runs without isolation, and already \
                         serves another tenant"

@@ -16,11 +16,27 @@ use crate::state::Command;
 
 /// Why a job waits can change with every round of scheduling, and is slow to work out.
 const QUEUE_NEWS_DELAY: Duration = Duration::from_millis(250);
+/// Thousands of agents report to a new leader, so those who wait are not woken by each.
+const REPORTS_CHECK: Duration = Duration::from_millis(20);
 
 impl Exchange<'_> {
     pub(super) async fn find_job(&self, job: JobRef) -> Result<JobId, Refusal> {
         self.server.confirm_leadership().await?;
         self.server.replica.read().state.job_named(&self.caller.tenant(job.tenant), &job.name)
+    }
+
+    /// For calls that are answered from what agents and masters report, or relayed to them.
+    pub(super) async fn find_reported_job(&self, job: JobRef) -> Result<JobId, Refusal> {
+        let job = self.find_job(job).await?;
+        self.await_reports(job).await.map(|()| job)
+    }
+
+    async fn await_reports(&self, job: JobId) -> Result<(), Refusal> {
+        let replica = &self.server.replica;
+        while replica.lead(|leader, state, now| Ok(leader.awaits_reports(state, job, now)))? {
+            sleep(REPORTS_CHECK).await;
+        }
+        Ok(())
     }
 
     pub(super) async fn submit(&mut self, call: Submit) -> Result<()> {
@@ -48,6 +64,9 @@ impl Exchange<'_> {
 
     pub(super) async fn survey(&mut self, Survey { tenant }: Survey) -> Result<()> {
         for summary in self.summaries(tenant).await? {
+            if !summary.state.has_ended() {
+                self.await_reports(summary.id).await?;
+            }
             let digest =
                 self.server.replica.lead(|leader, state, _| Ok(leader.digest(state, summary)));
             self.sender.reply::<Survey>(&digest?).await?;
@@ -57,7 +76,7 @@ impl Exchange<'_> {
 
     pub(super) async fn status(&mut self, Status { job, watch }: Status) -> Result<()> {
         let _counted = self.server.limits.open_watch(self.caller.tenant(job.tenant.clone()))?;
-        let job = self.find_job(job).await?;
+        let job = self.find_reported_job(job).await?;
         let replica = &self.server.replica;
         let (mut changes, mut queue) =
             (replica.subscribe(Topic::Status(job)), replica.subscribe(Topic::Queue));

@@ -197,7 +197,7 @@ impl Relay<'_> {
 impl Exchange<'_> {
     pub(super) async fn logs(&mut self, Logs { job, query }: Logs) -> Result<()> {
         let _counted = self.server.limits.open_relay(self.caller.tenant(job.tenant.clone()))?;
-        let job = self.find_job(job).await?;
+        let job = self.find_reported_job(job).await?;
         let (open, latest) = Default::default();
         let mut relay = Relay { server: self.server, job, query, open, latest };
         let abandoned = self.sender.abandoned();
@@ -214,7 +214,7 @@ impl Exchange<'_> {
     pub(super) async fn tap(&mut self, Tap { job, component }: Tap) -> Result<()> {
         let _counted = self.server.limits.open_relay(self.caller.tenant(job.tenant.clone()))?;
         let name = job.name.clone();
-        let job = self.find_job(job).await?;
+        let job = self.find_reported_job(job).await?;
         let master = self.server.links.to(Party::Master(job)).ok_or_else(|| {
             Refusal::Conflict(format!("job {name} is not running: see `squall status {name}`"))
         })?;

@@ -234,3 +234,24 @@ fn autoscaling_gives_way_to_a_rollback_and_is_never_what_it_returns_to() {
         assert_eq!((bench.job().revision, &bench.job().spec), (4, &spec(PROGRAM)));
     }
 }
+
+#[test]
+fn a_change_is_not_refused_for_a_node_that_is_only_between_sessions() {
+    let check = |bench: &Bench, workers| {
+        let layout = Layout { workers: Some(workers), ..Layout::default() };
+        let spec = bench.job().rebalanced(layout, false);
+        bench.leader.check_change(JOB, bench.job(), &spec).map_err(|refusal| refusal.to_string())
+    };
+    let hang_up = |bench: &mut Bench| bench.leader.close_node_session(NODE, SESSION, bench.now);
+    for end_session in [Bench::elect_another as fn(&mut Bench), hang_up] {
+        let mut bench = Bench::running();
+        end_session(&mut bench);
+        assert_eq!(check(&bench, 3), Ok(()));
+        assert!(check(&bench, 101).unwrap_err().contains("the nodes are too small"));
+
+        bench.connect();
+        bench.commit(Command::DrainNode { node: "n".parse().unwrap(), within: Some(PATIENCE) });
+        end_session(&mut bench);
+        assert!(check(&bench, 3).unwrap_err().contains("no node is ready"));
+    }
+}

@@ -2,6 +2,7 @@
 
 mod changes;
 mod nodes;
+mod takeover;
 
 use std::time::{Duration, Instant};
 
