@@ -205,10 +205,6 @@ impl State {
         if fresh {
             self.release_blobs(step, &tenant, std::mem::take(&mut saved).blobs);
         }
-        // What a job leaves when it succeeds can be exported, and is not resumed from.
-        let last = self.tenants[&tenant].jobs.get(&name).and_then(|id| self.ended_jobs.get(id));
-        let resumes = saved.record.checkpoint > 0
-            && last.is_none_or(|last| last.summary.state != JobState::Succeeded);
         let owner = self.tenant_mut(&tenant);
         owner.jobs.insert(name.clone(), id);
         owner.live_jobs += 1;
@@ -229,7 +225,7 @@ impl State {
             attempt: 0,
             planned_attempts: 0,
             master_restarted_for: String::new(),
-            resumes_from: resumes.then_some(saved.written),
+            resumes_from: saved.is_resumed_from().then_some(saved.written),
             saved,
             set_aside: None,
             grants: BTreeMap::new(),
@@ -319,6 +315,9 @@ impl State {
         // The leader must not hear of a change to a job that is no longer there.
         step.changes.retain(|change| !matches!(change, Change::Job(_) | Change::Successor(_)));
         let mut job = self.jobs.remove(&id).expect("found above");
+        if state == JobState::Succeeded {
+            job.saved.close();
+        }
         self.keep_state(step, &mut job);
         for spec in job.specs() {
             self.reference_artifacts(step.at, &job.tenant, &spec.artifacts, -1);

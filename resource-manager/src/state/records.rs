@@ -28,6 +28,16 @@ impl Saved {
         MIN_CHARGE_BYTES.max(encoded_len(self) as u64)
     }
 
+    /// What a job leaves when it succeeds can be exported, and is not resumed from. It is marked
+    /// by a version that no write gives it, since it can outlast the memory of its job.
+    pub(super) fn close(&mut self) {
+        self.record.version = 0;
+    }
+
+    pub(super) fn is_resumed_from(&self) -> bool {
+        self.record.checkpoint > 0 && self.record.version > 0
+    }
+
     fn take_unlisted(&mut self) -> Vec<BlobHash> {
         self.blobs.extract_if(.., |hash| !self.record.blobs.contains(hash)).collect()
     }

@@ -110,3 +110,18 @@ fn a_fresh_update_drops_the_state_only_once_it_has_passed_its_trial() {
         assert_eq!((bench.record().checkpoint, bench.stored()), (checkpoint, vec![stored]));
     }
 }
+
+#[test]
+fn what_a_job_left_when_it_succeeded_is_not_resumed_from_once_that_job_is_forgotten() {
+    let mut bench = Bench::new();
+    bench.write(5, &[]).unwrap();
+    let first = bench.job();
+    bench.end();
+    while bench.0.ended_jobs.contains_key(&first) {
+        apply(&mut bench.0, submit(TenantName::default(), "other", PROGRAM));
+        bench.end();
+    }
+    bench.start(submit(TenantName::default(), "j", PROGRAM));
+    assert_eq!((bench.record().checkpoint, bench.0.jobs[&bench.job()].resumes_from), (5, None));
+    bench.write(6, &[]).unwrap();
+}
