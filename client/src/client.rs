@@ -26,6 +26,8 @@ const SESSION_CHECK: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Client {
     pub(crate) managers: Managers,
+    /// As they were given, unless the endpoint was made elsewhere.
+    pub(crate) credentials: Option<Arc<Credentials>>,
     pub(crate) bearer: Option<Arc<Token>>,
     pub(crate) progress: Option<Progress>,
     patience: Duration,
@@ -53,6 +55,7 @@ impl Client {
         let managers = Managers::new(endpoint, managers);
         Self {
             managers,
+            credentials: None,
             bearer: None,
             progress: None,
             patience: DEFAULT_PATIENCE,
@@ -62,7 +65,8 @@ impl Client {
 
     /// For a process that only dials.
     pub fn with_credentials(credentials: &Credentials, managers: Vec<Address>) -> Result<Self> {
-        Ok(Self::new(Endpoint::client(credentials)?, managers))
+        let client = Self::new(Endpoint::client(credentials)?, managers);
+        Ok(Self { credentials: Some(Arc::new(credentials.clone())), ..client })
     }
 
     /// How long a call looks for a leader before it fails. The default is 10 s.

@@ -1,8 +1,10 @@
 //! Which cluster to talk to, and as whom.
 
+use std::convert::Infallible;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use squall_protocol::access::Credentials;
 use squall_protocol::manager::Purpose;
 use squall_transport::{Key, decode_token};
 
@@ -21,6 +23,24 @@ impl Client {
         let path = config_path()?;
         find(&Config::load(&path)?, &path, None)?.1.client()
     }
+
+    /// For a process that may outlive its login's certificate: renews that whenever it is due,
+    /// also in the credentials file. It does nothing for a client made with [`Self::new`].
+    pub async fn stay_logged_in(&self) -> Infallible {
+        let Some(credentials) = self.credentials.as_deref() else {
+            return std::future::pending().await;
+        };
+        self.keep_renewed(credentials.clone(), save_renewed).await
+    }
+}
+
+/// A login keeps its key, so that finds its context. One by `SQUALL_TOKEN` has none.
+fn save_renewed(renewed: &Credentials) -> Result<()> {
+    let Some(path) = config_path().ok().filter(|path| path.exists()) else { return Ok(()) };
+    Config::update(&path, |config| {
+        let ours = config.contexts.values_mut().filter(|it| it.credentials.key == renewed.key);
+        ours.for_each(|login| login.credentials = renewed.clone());
+    })
 }
 
 pub fn config_path() -> Result<PathBuf> {

@@ -57,11 +57,12 @@ impl Gateway {
         tenant: Option<TenantName>,
         submit: Submit,
     ) -> Result<()> {
-        let cluster = Cluster { client, tenant };
+        let cluster = Cluster { client: client.clone(), tenant };
         let routes = rest::routes(cluster.clone());
         let nimbus = Arc::new(Nimbus::new(cluster, submit, self.thrift.local_addr()?));
         tokio::select! {
             never = serve_thrift(self.thrift, nimbus) => match never {},
+            never = client.stay_logged_in() => match never {},
             _ = axum::serve(self.rest, routes).into_future() => Ok(()),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use squall_client::config::Config;
 use squall_protocol::access::Hidden;
-use squall_tests::{squall, wait_until};
+use squall_tests::{Gateway, squall, wait_until};
 use squall_transport::{Authority, Certificate, Key};
 
 use super::support::*;
@@ -37,17 +37,18 @@ fn is_renewed(file: &Path) -> bool {
 }
 
 #[test]
-fn logins_and_agents_renew_their_certificates_when_due_and_keep_their_roles() {
+fn logins_gateways_and_agents_renew_their_certificates_when_due_and_keep_their_roles() {
     let mut cluster = squall!().cluster().start();
     let authority = authority_of(&cluster.managers[0].data);
-    let user = cluster.user_of("default");
+    let [user, stormy] = [(); 2].map(|()| cluster.user_of("default"));
     cluster.ok(&["recover", "--data", "manager-0", "--admin"]);
     let recovered = cluster.with_config("manager-0/admin.yaml");
     let agents = cluster.agents[0].data.join("credentials.yaml");
     cluster.agents[0].stop();
-    for file in [user.config(), recovered.config(), &agents] {
+    for file in [user.config(), stormy.config(), recovered.config(), &agents] {
         shorten(file, &authority);
     }
+    let _gateway = Gateway::start(&stormy);
     cluster.agents[0].restart();
 
     wait_until("the agent to renew", || is_renewed(&agents));
@@ -57,6 +58,8 @@ fn logins_and_agents_renew_their_certificates_when_due_and_keep_their_roles() {
             is_renewed(login.config())
         });
     }
+    wait_until("the gateway to renew", || is_renewed(stormy.config()));
+    stormy.ok(&["list"]);
     run_a_job(&user, "renewed");
     recovered.ok(&["token", "list"]);
     assert_says(&user.fails(&["token", "list"]), &["permission denied"]);
