@@ -5,10 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::container::{Artifacts, ContainerRole, ContainerState, Process};
+use crate::container::{Artifacts, ContainerRole, ContainerState, Executable, Process};
 use crate::figures::Figures;
 use crate::master::Placement;
-use crate::{JobId, Name, Resources, TenantName, UnixMillis};
+use crate::{BlobHash, JobId, Name, Resources, TenantName, UnixMillis};
 
 /// Set to a path, this makes a job's executable write its [`Description`] there as JSON, and exit.
 pub const DESCRIBE_VARIABLE: &str = "SQUALL_DESCRIBE";
@@ -58,6 +58,23 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    /// A job whose master is its program, run with no arguments, and that declares nothing else.
+    pub fn plain(program: BlobHash, smallest_unit: Unit) -> Self {
+        let (args, env, definition) = Default::default();
+        Self {
+            priority: 0,
+            artifacts: Artifacts { program, files: None },
+            master: Process { executable: Executable::Program, args, env, definition },
+            master_resources: Resources::MASTER,
+            smallest_unit,
+            layout: Layout::default(),
+            singleton: false,
+            outline: BTreeMap::new(),
+            functions: BTreeSet::new(),
+            secrets: BTreeSet::new(),
+        }
+    }
+
     /// The smallest unit, under the layout.
     pub fn unit(&self) -> Unit {
         let count = self.layout.workers.unwrap_or(self.smallest_unit.count);

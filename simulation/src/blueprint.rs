@@ -6,7 +6,7 @@ use std::time::Duration;
 use squall_app_master::commands::{CommandJob, CommandKind, CommandMaster};
 use squall_app_master::master::{Master, Now, Post};
 use squall_app_master::{Stored, TopologyMaster, outline};
-use squall_protocol::container::{Artifacts, Executable, Process};
+use squall_protocol::container::{Executable, Process};
 use squall_protocol::job::{JobSpec, Layout, Unit};
 use squall_protocol::master::Placement;
 use squall_protocol::{BlobHash, Resources};
@@ -102,17 +102,13 @@ impl Blueprint {
 
     pub fn spec(&self) -> JobSpec {
         let count = if self.is_gang() { self.count } else { 1 };
+        let unit = Unit { each: self.each, count, placement: self.placement() };
         JobSpec {
             priority: (self.number % 3) as i32,
-            artifacts: Artifacts { program: PROGRAMS[self.number % PROGRAMS.len()], files: None },
             master: self.process(),
-            master_resources: Resources::MASTER,
-            smallest_unit: Unit { each: self.each, count, placement: self.placement() },
-            layout: Layout::default(),
             singleton: self.singleton,
             outline: outline(&self.plan(self.count)),
-            functions: Default::default(),
-            secrets: Default::default(),
+            ..JobSpec::plain(PROGRAMS[self.number % PROGRAMS.len()], unit)
         }
     }
 

@@ -224,23 +224,7 @@ pub async fn upload(user: &Client, bytes: &[u8]) -> squall_client::Result<BlobHa
 }
 
 pub fn spec(program: BlobHash) -> JobSpec {
-    JobSpec {
-        priority: 0,
-        artifacts: Artifacts { program, files: None },
-        master: Process {
-            executable: Executable::Program,
-            args: Vec::new(),
-            env: BTreeMap::new(),
-            definition: Vec::new(),
-        },
-        master_resources: Resources::MASTER,
-        smallest_unit: Unit { each: WORKER, count: 1, placement: Default::default() },
-        layout: Default::default(),
-        singleton: false,
-        outline: Default::default(),
-        functions: Default::default(),
-        secrets: Default::default(),
-    }
+    JobSpec::plain(program, Unit { each: WORKER, count: 1, placement: Default::default() })
 }
 
 /// The job's program is its name, in bytes.

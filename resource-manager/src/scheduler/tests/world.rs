@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use squall_protocol::agent::NodeSpec;
-use squall_protocol::container::{Artifacts, Executable, Process};
 use squall_protocol::job::{JobSpec, Unit};
 use squall_protocol::master::{Ask, Placement};
 use squall_protocol::tenant::Quota;
@@ -69,23 +68,9 @@ impl Wish {
 
     pub fn spec(&self) -> JobSpec {
         let count = if self.gang { self.count } else { 1 };
-        JobSpec {
-            priority: self.priority,
-            artifacts: Artifacts { program: BlobHash([0; 32]), files: None },
-            master: Process {
-                executable: Executable::Program,
-                args: Vec::new(),
-                env: BTreeMap::new(),
-                definition: Vec::new(),
-            },
-            master_resources: self.master,
-            smallest_unit: Unit { each: self.each, count, placement: self.placement.clone() },
-            layout: Default::default(),
-            singleton: false,
-            outline: Default::default(),
-            functions: Default::default(),
-            secrets: BTreeSet::new(),
-        }
+        let unit = Unit { each: self.each, count, placement: self.placement.clone() };
+        let plain = JobSpec::plain(BlobHash([0; 32]), unit);
+        JobSpec { priority: self.priority, master_resources: self.master, ..plain }
     }
 }
 

@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use squall_protocol::agent::NodeSpec;
-use squall_protocol::container::{Artifacts, Executable, Process};
 use squall_protocol::job::{JobReport, JobSpec, JobState, Unit};
 use squall_protocol::{BlobHash, JobId, Resources, TenantName};
 
@@ -53,19 +52,7 @@ pub fn node(name: &str, workers: u64) -> NodeSpec {
 }
 
 pub fn spec(program: BlobHash) -> JobSpec {
-    let (args, env, definition) = Default::default();
-    JobSpec {
-        priority: 0,
-        artifacts: Artifacts { program, files: None },
-        master: Process { executable: Executable::Program, args, env, definition },
-        master_resources: Resources::MASTER,
-        smallest_unit: Unit { each: WORKER, count: 1, placement: Default::default() },
-        layout: Default::default(),
-        singleton: false,
-        outline: Default::default(),
-        functions: Default::default(),
-        secrets: Default::default(),
-    }
+    JobSpec::plain(program, Unit { each: WORKER, count: 1, placement: Default::default() })
 }
 
 pub fn update(tenant: TenantName, name: &str, spec: JobSpec, fresh: bool) -> Command {
