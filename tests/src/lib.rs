@@ -19,11 +19,11 @@ pub use harness::gateway::Gateway;
 pub use harness::http::{Answer, Api};
 pub use harness::kafka::KafkaServer;
 pub use harness::network::{Host, Network};
-pub use harness::process::{Output, Running, is_alive, signal};
+pub use harness::process::{Output, Running, is_alive, signal, signal_if_alive};
 pub use harness::rabbitmq::RabbitMqServer;
 pub use harness::server::{Place, Server};
 pub use harness::stores::{MemcachedServer, PASSWORD, PostgresServer, RedisServer, Security};
-pub use harness::user::{Squall, containers};
+pub use harness::user::{Squall, containers, pids};
 pub use harness::wait::{wait_for, wait_until};
 pub use rustix::process::Signal;
 

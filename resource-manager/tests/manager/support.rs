@@ -290,7 +290,16 @@ impl Agent {
     }
 
     pub async fn next_change(&mut self) {
-        let change = soon("a change of grants", self.changes.expect()).await.unwrap();
+        let change = loop {
+            let reply = soon("a change of grants", self.changes.expect()).await;
+            match reply.map_err(squall_client::Error::from) {
+                // On a busy host, several managers may elect another leader at any time.
+                Err(error) if error.is_transient() && self.client.managers().len() > 1 => {
+                    self.reconnect().await;
+                }
+                reply => break reply.unwrap(),
+            }
+        };
         if change.complete {
             self.grants.clear();
         }

@@ -7,13 +7,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 
 use super::journal::{Entry, Journal};
 use super::writer::Writer;
 use super::{Checker, JOB, Step};
-use crate::{Cluster, Daemon, Network, Running, Signal, Squall, containers, wait_for, wait_until};
+use crate::{Cluster, Daemon, Network, Running, Signal, Squall, containers, signal_if_alive, wait_for, wait_until};
 
 /// Messages that each lane must get further by, to count as flowing.
 const PROGRESS: u64 = 3;
@@ -137,7 +136,15 @@ impl Rig {
     pub fn settle(&mut self) -> Value {
         // Reading the journal costs far less than asking, so most of the waiting is done that way.
         self.flow();
-        let status = wait_for("the job to run, and nothing beside it", || {
+        let status = self.whole_status();
+        self.flow();
+        status
+    }
+
+    /// Waits for a status in which the job runs whole, with no process or grant left over.
+    #[track_caller]
+    pub fn whole_status(&self) -> Value {
+        wait_for("the job to run, and nothing beside it", || {
             let status = self.ask(&["status", JOB])?;
             let listed = status["containers"].as_array()?.iter();
             let granted = listed.filter(|it| it["state"] != "exited").count();
@@ -145,9 +152,7 @@ impl Rig {
             let whole = pids[0].len() == 1 && granted > 1 && pids[1].len() == granted - 1;
             let exact = BTreeSet::from_iter(pids.concat()) == self.job_processes();
             (status["state"] == "running" && whole && exact).then_some(status)
-        });
-        self.flow();
-        status
+        })
     }
 
     #[track_caller]
@@ -188,7 +193,7 @@ impl Rig {
     }
 
     pub fn pids(status: &Value, role: &str) -> Vec<u32> {
-        containers(status, role).iter().map(|it| it["pid"].as_u64().unwrap() as u32).collect()
+        crate::pids(status, role)
     }
 
     pub fn nodes(status: &Value, role: &str) -> Vec<&'static str> {
@@ -230,7 +235,14 @@ impl Rig {
     pub fn signal_host(&self, host: &str, signal: Signal) {
         for pid in self.network.host(host).processes() {
             // The death of one process can be the end of another.
-            kill_process(Pid::from_raw(pid as i32).unwrap(), signal).ok();
+            signal_if_alive(pid, signal);
+        }
+    }
+
+    /// Kills the master and the workers at once. The death of one can be the end of another.
+    pub fn kill_job_processes(&self) {
+        for pid in self.job_processes() {
+            signal_if_alive(pid, Signal::KILL);
         }
     }
 

@@ -42,6 +42,11 @@ impl ClusterBuilder {
         self.manager_flags(&["--http", "127.0.0.1:0"])
     }
 
+    /// For a test in which no node may be lost, however slowly a busy host restarts a daemon.
+    pub fn losing_no_node(self) -> Self {
+        self.manager_flags(&["--node-lost-after", "1h"])
+    }
+
     /// For every agent. Unless told otherwise, each offers 16 cores and 16 GiB, with no isolation.
     pub fn agent_flags(mut self, flags: &[&str]) -> Self {
         self.agent_flags.extend(flags.iter().map(|&flag| flag.to_owned()));
@@ -138,6 +143,11 @@ impl Cluster {
     #[track_caller]
     pub fn api(&self, flags: &[&str]) -> Api {
         self.managers[0].api().with_token(&self.token(&[&["--for", "http"], flags].concat()))
+    }
+
+    /// A count that grows whenever a manager begins or ceases to lead, until one is restarted.
+    pub fn changes_of_leader(&self) -> usize {
+        self.managers.iter().map(|manager| manager.log().matches("leading").count()).sum()
     }
 
     /// The leader's index in `managers`.

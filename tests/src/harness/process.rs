@@ -108,6 +108,11 @@ pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
+/// As [`signal`], for a process that may have ended by now. Returns whether it had not.
+pub fn signal_if_alive(pid: u32, signal: Signal) -> bool {
+    is_alive(pid) && kill_process(Pid::from_raw(pid as i32).unwrap(), signal).is_ok()
+}
+
 /// A zombie counts as dead.
 pub fn is_alive(pid: u32) -> bool {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();

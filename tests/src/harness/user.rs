@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Cluster, ClusterBuilder, Host, Network, Output, Running, wait_for};
+use crate::{Cluster, ClusterBuilder, Host, Network, Output, Running, Signal, signal_if_alive, wait_for};
 
 /// Runs `squall` in a temporary directory, with a credentials file of its own.
 #[derive(Clone)]
@@ -174,6 +174,15 @@ impl Squall {
         })
     }
 
+    /// Kills a running container of that role, and returns its pid. A status can list one that has
+    /// just ended, or none, so this waits for one that is alive.
+    #[track_caller]
+    pub fn kill_container(&self, job: &str, role: &str) -> u32 {
+        wait_for(&format!("{job}: a {role} to kill"), || {
+            pids(&self.status(job), role).pop().filter(|&pid| signal_if_alive(pid, Signal::KILL))
+        })
+    }
+
     /// What the job's containers wrote to stdout.
     #[track_caller]
     pub fn output(&self, job: &str) -> String {
@@ -185,6 +194,10 @@ impl Squall {
 pub fn containers<'a>(status: &'a Value, role: &str) -> Vec<&'a Value> {
     let all = status["containers"].as_array().unwrap().iter();
     all.filter(|it| it["role"] == role && it["state"] == "running").collect()
+}
+
+pub fn pids(status: &Value, role: &str) -> Vec<u32> {
+    containers(status, role).iter().map(|it| it["pid"].as_u64().unwrap() as u32).collect()
 }
 
 struct ShowOnPanic(Value);

@@ -1,7 +1,7 @@
 //! Rebalance, update, rollback and kill: when all is well, and with a death at each step.
 
 use squall_tests::chaos::{JOB, Rig, Step};
-use squall_tests::{Running, Signal, signal};
+use squall_tests::{Running, Signal, signal_if_alive};
 
 use crate::*;
 
@@ -68,7 +68,7 @@ fn a_spout_that_is_killed_resumes_from_a_stored_position() {
     let (mut rig, _) = start();
     wait_until("both lanes to open beyond their start", || {
         rig.flow_for(PAST_EVERY_TIMEOUT);
-        rig.job_processes().into_iter().for_each(|pid| signal(pid, Signal::KILL));
+        rig.kill_job_processes();
         rig.settle();
         !rig.checked().positions.contains(&0)
     });
@@ -121,14 +121,13 @@ fn survives_at_each_step(change: Change, strike: fn(&mut Rig)) {
         wait_until(&format!("form {expected}"), || (change.form)(&mut rig) == expected);
         let settled = rig.settle();
         assert_eq!(Rig::pids(&rig.settle(), "worker"), Rig::pids(&settled, "worker"));
-        // A leader that has just been elected has yet to hear of the workers.
         wait_until(&format!("form {expected} still"), || (change.form)(&mut rig) == expected);
     }
     rig.finish();
 }
 
 fn kill_master(rig: &mut Rig) {
-    signal(live_master(rig), Signal::KILL);
+    rig.kill_container(JOB, "master");
 }
 
 #[test]
@@ -155,7 +154,8 @@ fn an_update_ends_whenever_the_leader_dies() {
 fn a_rebalance_ends_whenever_a_worker_dies() {
     survives_at_each_step(REBALANCE, |rig| {
         let master = live_master(rig);
-        let worker = rig.job_processes().into_iter().find(|&pid| pid != master);
-        worker.into_iter().for_each(|pid| signal(pid, Signal::KILL));
+        // At some steps the workers are ending, or have yet to start.
+        let mut workers = rig.job_processes().into_iter().filter(|&pid| pid != master);
+        workers.any(|pid| signal_if_alive(pid, Signal::KILL));
     });
 }

@@ -1,7 +1,7 @@
 //! Processes that stop for a while, and then go on as if no time had passed.
 
 use squall_tests::chaos::Rig;
-use squall_tests::{Signal, signal};
+use squall_tests::{Signal, signal, signal_if_alive};
 
 use crate::*;
 
@@ -24,15 +24,17 @@ fn host_thaws_after_its_replacement(choose: fn(&Value) -> &'static str) {
     let (mut rig, before) = start();
     let node = choose(&before);
     rig.signal_host(node, Signal::STOP);
-    wait_for_replacement(&mut rig, node);
-    let replacements = rig.status(JOB);
+    let replacements = wait_for_replacement(&mut rig, node);
     // The old copies get a head start on the agent that will stop them.
-    rig.job_processes_on(node).into_iter().for_each(|pid| signal(pid, Signal::CONT));
+    for pid in rig.job_processes_on(node) {
+        signal_if_alive(pid, Signal::CONT);
+    }
     rig.flow_for(PAST_EVERY_TIMEOUT / 4);
     rig.signal_host(node, Signal::CONT);
     wait_for_return(&mut rig, node);
+    let after = rig.whole_status();
     for role in ["master", "worker"] {
-        assert_eq!(Rig::pids(&rig.status(JOB), role), Rig::pids(&replacements, role));
+        assert_eq!(Rig::pids(&after, role), Rig::pids(&replacements, role));
     }
     rig.finish();
 }

@@ -29,7 +29,7 @@ fn messages_flow_while_all_managers_are_dead_and_nothing_is_restarted() {
     rig.flow_for(PAST_EVERY_TIMEOUT);
     rig.managers.iter_mut().for_each(|manager| manager.restart());
     assert_undisturbed(&mut rig, &before);
-    assert_eq!(Rig::pids(&rig.status(JOB), "master"), Rig::pids(&before, "master"));
+    assert_eq!(Rig::pids(&rig.whole_status(), "master"), Rig::pids(&before, "master"));
     rig.finish();
 }
 
@@ -56,8 +56,8 @@ fn containers_outlive_their_agents_and_keep_their_logs_and_exit_codes() {
     rig.write("volume/go", "");
     wait_until("the task to exit", || !is_alive(Rig::pids(&gated, "task")[0]));
     rig.flow();
-    rig.managers.iter_mut().for_each(|manager| manager.restart());
     rig.agents.iter_mut().for_each(|agent| agent.restart());
+    rig.managers.iter_mut().for_each(|manager| manager.restart());
 
     let reason = rig.wait_for_state("gated", "failed")["reason"].to_string();
     assert!(reason.contains("code 7"), "{reason}");
@@ -90,8 +90,10 @@ fn a_dead_worker_restarts_in_place_and_its_messages_fail_at_once_and_replay() {
         rig.release(Step::Deliver);
     }
     assert_eq!(Rig::nodes(&rig.settle(), "worker"), Rig::nodes(&before, "worker"));
-    let errors = rig.ok(&["errors", JOB]);
-    assert!(errors.contains("lost touch") && !errors.contains("timed out"), "{errors}");
+    let errors = wait_for("the cause of the failures", || {
+        Some(rig.ok(&["errors", JOB])).filter(|errors| errors.contains("lost touch"))
+    });
+    assert!(!errors.contains("timed out"), "{errors}");
     rig.finish();
 }
 
@@ -102,7 +104,7 @@ fn flow_resumes_by_itself_when_a_congested_worker_is_killed() {
     rig.back_up(2);
     rig.wait_for_status(JOB, "the relays to run out of credit", |now| {
         let count =
-            |component: &str, what: &str| now["components"][component][what].as_u64().unwrap();
+            |component: &str, what: &str| now["components"][component][what].as_u64().unwrap_or(0);
         count("numbers", "emitted") > count("relay", "acked") + 20
     });
     signal(Rig::pids(&before, "worker")[1], Signal::KILL);
@@ -114,7 +116,7 @@ fn flow_resumes_by_itself_when_a_congested_worker_is_killed() {
 #[test]
 fn the_master_and_the_workers_can_die_together() {
     let (mut rig, _) = start();
-    rig.job_processes().into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    rig.kill_job_processes();
     rig.finish();
 }
 

@@ -33,7 +33,7 @@ fn setup() -> Setup {
 /// A rig, and the status of its job.
 fn start() -> (Rig, Value) {
     let rig = setup().start();
-    let status = rig.status(JOB);
+    let status = rig.whole_status();
     (rig, status)
 }
 
@@ -54,19 +54,20 @@ fn deafen(network: &Network, host: &str) {
     network.block(&[], &[host]);
 }
 
-/// Waits until `node` is lost and the job runs whole on the others.
+/// Waits until `node` is lost and the job runs whole on the others. Returns that status.
 #[track_caller]
-fn wait_for_replacement(rig: &mut Rig, node: &str) {
+fn wait_for_replacement(rig: &mut Rig, node: &str) -> Value {
     wait_until("three processes on the other nodes", || {
         let others = Rig::AGENTS.into_iter().filter(|&other| other != node);
         others.flat_map(|other| rig.job_processes_on(other)).count() == 3
     });
     rig.wait_for_node(node, "lost");
-    rig.wait_for_status(JOB, "its work to move", |now| {
+    let status = rig.wait_for_status(JOB, "its work to move", |now| {
         let nodes = [Rig::nodes(now, "master"), Rig::nodes(now, "worker")].concat();
         nodes.len() == 3 && !nodes.contains(&node)
     });
     rig.flow();
+    status
 }
 
 /// Waits until `node` is back with its old copies gone, and checks that no count has grown.

@@ -10,7 +10,7 @@ use crate::*;
 
 fn start_singleton() -> (Rig, Value) {
     let rig = Setup { singleton: true, ..setup() }.start();
-    let status = rig.status(JOB);
+    let status = rig.whole_status();
     (rig, status)
 }
 

@@ -7,10 +7,9 @@ use std::{env, fs};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use rustix::process::{Pid, kill_process};
 use squall_protocol::units::parse_duration;
 use squall_tests::chaos::{Checker, JOB, Rig, Setup};
-use squall_tests::{Running, Signal};
+use squall_tests::{Running, Signal, signal_if_alive};
 
 use crate::*;
 
@@ -75,7 +74,7 @@ impl Fault {
             let pids = Vec::from_iter(rig.job_processes());
             // An earlier fault may have ended this one, or all.
             if let Some(&pid) = pids.get(which % pids.len().max(1)) {
-                kill_process(Pid::from_raw(pid as i32).unwrap(), signal).ok();
+                signal_if_alive(pid, signal);
             }
         };
         match self {

@@ -58,7 +58,7 @@ bolts:
     wait_until("every entry to be seen", || {
         wanted.is_subset(&redis.ask(&["SMEMBERS", "seen"]).lines().map(str::to_owned).collect())
     });
-    assert!(cluster.status(JOB).to_string().contains("\"lag\""));
+    cluster.wait_for_status(JOB, "its lag", |status| status.to_string().contains("\"lag\""));
     drain(&cluster);
     let entries = redis.ask(&["XRANGE", "in", "-", "+"]);
     let numbers = entries.lines().skip(2).step_by(5).map(|n| n.parse::<usize>().unwrap());

@@ -1,5 +1,5 @@
 use serde_json::Value;
-use squall_tests::{Cluster, Signal, containers, signal, squall, wait_for};
+use squall_tests::{Cluster, pids, squall};
 
 /// A cluster of one node, whose default tenant has these secrets.
 pub fn cluster_with_secrets(secrets: &[(&str, &str)]) -> Cluster {
@@ -13,12 +13,8 @@ pub fn cluster_with_secrets(secrets: &[(&str, &str)]) -> Cluster {
 /// Kills one of the job's workers, and waits until its status shows that.
 #[track_caller]
 pub fn kill_worker(cluster: &Cluster, job: &str) {
-    let pids = |status: &Value| -> Vec<u64> {
-        containers(status, "worker").iter().filter_map(|it| it["pid"].as_u64()).collect()
-    };
-    let pid = wait_for("a worker", || pids(&cluster.status(job)).pop());
-    signal(pid as u32, Signal::KILL);
-    cluster.wait_for_status(job, "the worker's end", |status| !pids(status).contains(&pid));
+    let pid = cluster.kill_container(job, "worker");
+    cluster.wait_for_status(job, "the worker's end", |now| !pids(now, "worker").contains(&pid));
 }
 
 /// Waits until the job's status mentions `text`, as it does the cause of an outage.

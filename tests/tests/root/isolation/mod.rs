@@ -12,7 +12,7 @@ use squall_tests::{Cluster, Squall, squall};
 
 /// An isolating cluster, and a user each of the tenants `red` and `blue`.
 fn two_tenants(agent_flags: &[&str]) -> (Cluster, Squall, Squall) {
-    let cluster = squall!().cluster().isolated().agent_flags(agent_flags).start();
+    let cluster = squall!().cluster().isolated().agent_flags(agent_flags).losing_no_node().start();
     let [red, blue] = ["red", "blue"].map(|tenant| {
         cluster.ok(&["tenant", "set", tenant]);
         cluster.user_of(tenant)

@@ -1,5 +1,5 @@
 use squall_tests::{
-    Cluster, KafkaServer, PostgresServer, Security, Signal, containers, signal, wait_until,
+    Cluster, KafkaServer, PostgresServer, Security, wait_until,
 };
 
 use super::{broker, numbers, sorted};
@@ -105,8 +105,7 @@ bolts:
         if victim == "worker" {
             kill_worker(&cluster, "words");
         } else {
-            let status = cluster.status("words");
-            signal(containers(&status, victim)[0]["pid"].as_u64().unwrap() as u32, Signal::KILL);
+            cluster.kill_container("words", victim);
         }
     }
     let total = 2 * victims.len() as i32 * BURST;

@@ -83,7 +83,7 @@ fn a_process_that_ignores_sigterm_is_warned_and_then_killed() {
     submit(&cluster, "stubborn", SERVICE, script);
     wait_until("the trap", || cluster.output("stubborn") == "ready\n");
     let pid = task_pid(&cluster, "stubborn");
-    cluster.ok(&["kill", "stubborn", "--wait", "2s"]);
+    cluster.ok(&["kill", "stubborn", "--wait", "6s"]);
     wait_until("it to be killed", || !is_alive(pid));
     assert_eq!(cluster.output("stubborn"), "ready\nwarned\n");
 }

@@ -7,7 +7,7 @@ use super::scripts::*;
 
 #[test]
 fn a_restarted_agent_adopts_running_containers_and_can_stop_them() {
-    let mut cluster = squall!().cluster().start();
+    let mut cluster = squall!().cluster().losing_no_node().start();
     let gate = await_file(&cluster.path("gate"));
     submit(&cluster, "job", SERVICE, &format!("echo before; {gate}; echo after; exec sleep 300"));
     let pid = task_pid(&cluster, "job");
@@ -28,7 +28,7 @@ fn a_restarted_agent_adopts_running_containers_and_can_stop_them() {
 
 #[test]
 fn an_exit_while_the_agent_is_down_keeps_its_code_and_logs() {
-    let mut cluster = squall!().cluster().start();
+    let mut cluster = squall!().cluster().losing_no_node().start();
     let gate = await_file(&cluster.path("gate"));
     submit(&cluster, "job", ONCE, &format!("{gate}; echo unseen; echo sorry >&2; exit 42"));
     let shim = parent_of(task_pid(&cluster, "job"));

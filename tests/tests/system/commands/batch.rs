@@ -1,5 +1,5 @@
 use serde_json::json;
-use squall_tests::{Signal, containers, signal, squall};
+use squall_tests::{Signal, containers, is_alive, signal, squall};
 
 use super::{lines, manifest, pids, sorted, submit, wait_for_reason, wait_for_tasks};
 
@@ -45,7 +45,10 @@ fn a_new_master_adopts_running_tasks_and_repeats_no_finished_one() {
     let script = "echo $SQUALL_INDEX >> $DIR/started; [ $SQUALL_INDEX -lt 5 ] || await go";
     submit(&cluster, "job", script, json!({"count": 8}));
     wait_for_reason(&cluster, "job", "5 of 8 tasks have finished");
-    let before = wait_for_tasks(&cluster, "job", 3);
+    let before = cluster.wait_for_status("job", "the other three alone", |status| {
+        let tasks = pids(status, "task");
+        tasks.len() == 3 && tasks.into_iter().all(is_alive)
+    });
 
     let master = pids(&before, "master");
     signal(master[0], Signal::KILL);
@@ -60,7 +63,7 @@ fn a_new_master_adopts_running_tasks_and_repeats_no_finished_one() {
 
 #[test]
 fn a_batch_goes_on_under_a_new_leader() {
-    let mut cluster = squall!().cluster().managers(3).agent_flags(&["--cpu", "2.5"]).start();
+    let mut cluster = squall!().cluster().managers(3).agent_flags(&["--cpu", "2.5"]).losing_no_node().start();
     submit(&cluster, "job", "echo $SQUALL_INDEX >> $DIR/started; await go", json!({"count": 6}));
     wait_for_tasks(&cluster, "job", 2);
     let leader = cluster.leader();

@@ -1,7 +1,7 @@
 //! Updates, rebalances and rollbacks.
 
 use serde_json::json;
-use squall_tests::{Signal, Squall, is_alive, signal, squall, wait_until};
+use squall_tests::{Signal, Squall, is_alive, signal, signal_if_alive, squall, wait_until};
 
 use super::{lines, manifest, pids, sorted, wait_for_tasks};
 
@@ -18,7 +18,12 @@ fn working_build(user: &Squall, version: &str) -> String {
 
 fn start(user: &Squall) {
     user.ok(&["submit", "--update", &working_build(user, "one"), "--wait-ready", "90s"]);
-    wait_until("both tasks", || lines(user, "runs").len() == 2);
+    wait_for_runs(user, 2);
+}
+
+#[track_caller]
+fn wait_for_runs(user: &Squall, count: usize) {
+    wait_until(&format!("{count} runs"), || lines(user, "runs").len() >= count);
 }
 
 #[test]
@@ -31,7 +36,9 @@ fn an_update_replaces_the_tasks_and_a_rollback_brings_the_old_build_back() {
         cluster.ok(&["submit", "--update", &working_build(&cluster, "two")]).contains("revision 2")
     );
     assert!(!before.into_iter().any(is_alive));
+    wait_for_runs(&cluster, 4);
     let status = cluster.json(&["rollback", "web"]);
+    wait_for_runs(&cluster, 6);
     assert_eq!((&status["revision"], &status["change"]["phase"]), (&json!(3), &json!("done")));
     assert_eq!(lines(&cluster, "runs"), ["one", "one", "two", "two", "one", "one"]);
     let logs = cluster.ok(&["logs", "web"]);
@@ -82,22 +89,20 @@ fn an_update_may_change_the_size_and_placement_of_containers() {
 
 #[test]
 fn an_update_completes_though_the_leader_and_the_master_die_while_it_waits_or_is_on_trial() {
-    let mut cluster = squall!().cluster().managers(3).start();
+    let mut cluster = squall!().cluster().managers(3).losing_no_node().start();
     start(&cluster);
-    let master = pids(&cluster.status("web"), "master")[0];
+    let master = pids(&wait_for_tasks(&cluster, "web", 2), "master")[0];
     signal(master, Signal::STOP);
     let mut update = cluster.spawn(&["submit", "--update", &working_build(&cluster, "two")]);
     cluster.wait_for_status("web", "the change", |status| status["change"]["revision"] == 2);
     let leader = cluster.leader();
     cluster.managers[leader].restart();
     // The managers may have replaced it already.
-    if is_alive(master) {
-        signal(master, Signal::KILL);
-    }
-    let status = cluster.wait_for_status("web", "the new build", |status| {
+    signal_if_alive(master, Signal::KILL);
+    cluster.wait_for_status("web", "the new build", |status| {
         status["revision"] == 2 && lines(&cluster, "runs").len() == 4
     });
-    signal(pids(&status, "master")[0], Signal::KILL);
+    cluster.kill_container("web", "master");
     let leader = cluster.leader();
     cluster.managers[leader].restart();
     assert_eq!(update.wait().code, Some(0));

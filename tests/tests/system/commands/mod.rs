@@ -8,7 +8,7 @@ mod service;
 mod singletons;
 
 use serde_json::{Value, json};
-use squall_tests::{Squall, containers};
+use squall_tests::{Squall, containers, pids};
 
 /// Writes a manifest for a shell script, with `keys` on top of the defaults, and returns its path.
 /// In the script, `$DIR` is the test's directory and `await FILE` waits for a file there.
@@ -37,10 +37,6 @@ fn wait_for_tasks(user: &Squall, name: &str, count: usize) -> Value {
 #[track_caller]
 fn wait_for_reason(user: &Squall, name: &str, words: &str) -> Value {
     user.wait_for_status(name, words, |status| status["reason"].as_str().unwrap().contains(words))
-}
-
-fn pids(status: &Value, role: &str) -> Vec<u32> {
-    containers(status, role).iter().map(|it| it["pid"].as_u64().unwrap() as u32).collect()
 }
 
 /// The lines that scripts have appended to a file.

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
-use squall_tests::{containers, squall, wait_until};
+use squall_tests::{containers, is_alive, squall, wait_until};
 
-use super::{lines, manifest, sorted, submit, wait_for_reason, wait_for_tasks};
+use super::{lines, manifest, pids, sorted, submit, wait_for_reason, wait_for_tasks};
 
 fn nodes(status: &Value) -> Vec<&str> {
     sorted(containers(status, "task").iter().map(|task| task["node"].as_str().unwrap()))
@@ -81,9 +81,13 @@ fn preemption_does_not_use_up_a_tasks_attempts() {
     let script = "echo $SQUALL_ATTEMPT >> $DIR/attempts; await go";
     submit(&cluster, "job", script, json!({"count": 3, "attempts": 1}));
     wait_until("all three to start", || lines(&cluster, "attempts").len() == 3);
+    let tasks = pids(&wait_for_tasks(&cluster, "job", 3), "task");
     cluster.ok(&["tenant", "set", "default", "--max", "cpu=1.5"]);
-    let status = wait_for_tasks(&cluster, "job", 1);
-    assert!(status["containers"].to_string().contains("is over its maximum"), "{status:#}");
+    cluster.wait_for_status("job", "one task, and why the others ended", |status| {
+        containers(status, "task").len() == 1
+            && status["containers"].to_string().contains("is over its maximum")
+    });
+    wait_until("them to be gone", || tasks.iter().filter(|&&pid| is_alive(pid)).count() == 1);
     cluster.write("go", "");
     cluster.wait_for_state("job", "succeeded");
     assert_eq!(lines(&cluster, "attempts"), ["1"; 5]);

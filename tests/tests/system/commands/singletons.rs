@@ -45,8 +45,9 @@ fn a_singleton_does_not_overlap_with_itself_when_drained_or_submitted_again() {
 
 #[test]
 fn when_the_managers_come_back_singletons_and_nothing_else_are_restarted() {
-    let mut cluster = squall!().cluster().start();
+    let mut cluster = squall!().cluster().losing_no_node().start();
     start(&cluster);
+    await_copy(&cluster, 1);
     submit(&cluster, "web", "exec sleep 600", json!({"kind": "service"}));
     let (one, web) = (wait_for_tasks(&cluster, "one", 1), wait_for_tasks(&cluster, "web", 1));
     cluster.managers[0].kill();

@@ -2,23 +2,28 @@
 
 use std::fs;
 
-use squall_tests::{squall, wait_until};
+use squall_tests::{squall, wait_for, wait_until};
 
 use super::support::*;
 
 #[test]
 fn the_leaders_damaged_artifacts_are_fetched_again_from_a_good_copy() {
-    let mut cluster = squall!().cluster().managers(3).agents(0).start();
-    cluster.ok(&["submit", &job(&cluster, "j", "batch", "echo intact")]);
-    let leader = cluster.leader();
-    let files = blob_files(&cluster.managers[leader].data);
-    let good: Vec<_> = files.iter().map(|file| fs::read(file).unwrap()).collect();
-    assert_eq!(good.len(), 2);
-    fs::write(&files[0], [&[!good[0][0]], &good[0][1..]].concat()).unwrap();
-    fs::write(&files[1], &good[1][..good[1].len() / 2]).unwrap();
+    // Only the leader serves artifacts, so a run in which another takes over shows nothing.
+    let (cluster, leader, files, good) = wait_for("a run under one leader", || {
+        let mut cluster = squall!().cluster().managers(3).agents(0).start();
+        cluster.ok(&["submit", &job(&cluster, "j", "batch", "echo intact")]);
+        let (changes, leader) = (cluster.changes_of_leader(), cluster.leader());
+        let files = wait_for("the leader's copies", || {
+            Some(blob_files(&cluster.managers[leader].data)).filter(|files| files.len() == 2)
+        });
+        let good: Vec<_> = files.iter().map(|file| fs::read(file).unwrap()).collect();
+        fs::write(&files[0], [&[!good[0][0]], &good[0][1..]].concat()).unwrap();
+        fs::write(&files[1], &good[1][..good[1].len() / 2]).unwrap();
 
-    cluster.add_agent(&[]);
-    cluster.wait_for_state("j", "succeeded");
+        cluster.add_agent(&[]);
+        cluster.wait_for_state("j", "succeeded");
+        (cluster.changes_of_leader() == changes).then_some((cluster, leader, files, good))
+    });
     assert_eq!(cluster.output("j"), "intact\n");
     assert_says(&cluster.managers[leader].log(), &["was damaged"]);
     assert!(files.iter().map(|file| fs::read(file).unwrap()).eq(good));
@@ -76,7 +81,8 @@ fn a_follower_whose_disk_forgot_the_end_of_its_log_is_sent_it_again() {
     cluster.managers[follower].stop();
     let earlier = fs::read(&log).unwrap();
     cluster.managers[follower].restart();
-    let other = (0..3).find(|index| ![follower, cluster.leader()].contains(index)).unwrap();
+    let leader = cluster.leader();
+    let other = (0..3).find(|index| ![follower, leader].contains(index)).unwrap();
     cluster.managers[other].kill();
     cluster.ok(&["tenant", "set", "acknowledged"]);
 

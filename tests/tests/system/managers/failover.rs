@@ -63,7 +63,7 @@ fn no_write_fails_is_lost_or_applies_twice_as_leaders_die_and_freeze() {
 
 #[test]
 fn restarting_each_daemon_in_turn_goes_unnoticed() {
-    let mut cluster = squall!().cluster().managers(3).start();
+    let mut cluster = squall!().cluster().managers(3).losing_no_node().start();
     cluster.ok(&["submit", &job(&cluster, "steady", "service", "exec sleep 600")]);
     let processes = |cluster: &Cluster| ["master", "task"].map(|it| running(cluster, "steady", it));
     let before = processes(&cluster);
@@ -86,7 +86,7 @@ fn restarting_each_daemon_in_turn_goes_unnoticed() {
 
 #[test]
 fn jobs_are_adopted_again_after_every_manager_has_died() {
-    let mut cluster = squall!().cluster().managers(3).start();
+    let mut cluster = squall!().cluster().managers(3).losing_no_node().start();
     cluster.ok(&["submit", &job(&cluster, "steady", "service", "exec sleep 600")]);
     let processes = |cluster: &Cluster| ["master", "task"].map(|it| running(cluster, "steady", it));
     let before = processes(&cluster);

@@ -13,7 +13,7 @@ fn pid(container: &serde_json::Value) -> u32 {
 
 #[test]
 fn an_old_backup_adopts_the_jobs_that_it_knows_and_ends_the_rest() {
-    let mut cluster = squall!().cluster().start();
+    let mut cluster = squall!().cluster().losing_no_node().start();
     let gate = cluster.path("gate");
     let script = format!("until [ -e {gate:?} ]; do sleep 0.1; done");
     cluster.ok(&["submit", &job(&cluster, "known", "batch", &script)]);
@@ -87,7 +87,7 @@ fn a_backup_holds_the_artifacts_and_secrets_and_a_bad_one_changes_nothing() {
 
 #[test]
 fn one_survivor_carries_on_and_the_old_managers_stop_when_they_return() {
-    let mut cluster = squall!().cluster().managers(3).start();
+    let mut cluster = squall!().cluster().managers(3).losing_no_node().start();
     cluster.ok(&["submit", &job(&cluster, "steady", "service", "exec sleep 600")]);
     let task = running(&cluster, "steady", "task");
     cluster.ok(&["tenant", "set", "kept"]);

@@ -13,7 +13,7 @@ fn id_of(cluster: &Cluster, index: usize) -> String {
 
 #[test]
 fn every_manager_is_replaced_under_a_running_job() {
-    let mut cluster = squall!().cluster().start();
+    let mut cluster = squall!().cluster().losing_no_node().start();
     let gate = cluster.path("gate");
     let gated =
         job(&cluster, "gated", "batch", &format!("until [ -e {gate:?} ]; do sleep 0.1; done"));

@@ -1,12 +1,12 @@
 use squall_executor::control::Directive;
 use squall_protocol::container::{CONTEXT_VARIABLE, Context};
-use squall_tests::{containers, squall};
+use squall_tests::{pids, squall, wait_for};
 use squall_transport::{Endpoint, Receiver, Sender};
 
 use super::FIXTURES;
 
 /// What the agent told a process that the test started.
-fn context_of(pid: u64) -> Context {
+fn context_of(pid: u32) -> Context {
     let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap();
     let environment = String::from_utf8_lossy(&environment);
     let variable = format!("{CONTEXT_VARIABLE}=");
@@ -39,8 +39,8 @@ async fn a_worker_hears_its_own_job_and_hangs_up_on_another() {
             "service",
         ]);
     }
-    let caller =
-        context_of(containers(&cluster.status("ours"), "worker")[0]["pid"].as_u64().unwrap());
+    let worker = wait_for("a worker", || pids(&cluster.status("ours"), "worker").pop());
+    let caller = context_of(worker);
     let host = cluster.agents[0].address.split_once(':').unwrap().0;
     let mut answers = Vec::new();
     for port in 7700..=7703 {

@@ -6,9 +6,8 @@ use std::fmt::{Debug, Write};
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
-use rustix::process::{Pid, kill_process};
 use serde_json::Value;
-use squall_tests::{Cluster, Output, Signal, containers, squall, wait_for, wait_until};
+use squall_tests::{Cluster, Output, Signal, pids, signal_if_alive, squall, wait_for, wait_until};
 
 #[derive(Clone, Copy, Debug)]
 enum Upset {
@@ -77,9 +76,9 @@ impl Example<'_> {
         match upset {
             // The job may end by itself at any moment.
             Upset::Kill(role) => {
-                let pid = containers(status, role).choose(random).and_then(|it| it["pid"].as_i64());
-                pid.and_then(|pid| Pid::from_raw(pid as i32))
-                    .map(|it| kill_process(it, Signal::KILL));
+                if let Some(&pid) = pids(status, role).choose(random) {
+                    signal_if_alive(pid, Signal::KILL);
+                }
             }
             Upset::KillAgent => cluster.agents[random.random_range(0..2)].restart(),
             Upset::KillLeader => {
@@ -119,6 +118,10 @@ fn text(lines: u32, start: impl Fn(u32) -> String) -> String {
 /// A rollback can print a line again, and a kill can cut one short.
 fn printed(cluster: &Cluster) -> BTreeSet<String> {
     cluster.wait_for_state("job", "succeeded");
+    // The job can end before an agent that was restarted has connected.
+    wait_until("the logs of every node", || {
+        !cluster.ok(&["logs", "job", "--only", "stderr"]).contains("squall: logs from node")
+    });
     let output = cluster.output("job");
     output
         .lines()

@@ -1,5 +1,5 @@
 use serde_json::Value;
-use squall_tests::{Cluster, Signal, containers, signal, squall, wait_until};
+use squall_tests::{Cluster, Signal, pids, signal, squall, wait_for, wait_until};
 
 use super::{FIXTURES, numbers, run};
 
@@ -25,16 +25,14 @@ fn wait_for_acks(cluster: &Cluster, spout: &str, more: u64) -> Value {
     cluster.wait_for_status(JOB, "acks", |status| count(status, spout, "acked") > before + more)
 }
 
-fn pids(status: &Value, role: &str) -> Vec<u32> {
-    containers(status, role).iter().map(|it| it["pid"].as_u64().unwrap() as u32).collect()
-}
-
 /// A congested job whose queues have filled up, and the file that holds it.
 fn congest() -> (Cluster, String) {
     let cluster = squall!().cluster().start();
     let hold = cluster.write("hold", "");
     submit(&cluster, &["congested", &hold]);
-    cluster.wait_for_status(JOB, "a backlog", |status| count(status, "stage-3", "acked") > 0);
+    cluster.wait_for_status(JOB, "a backlog", |status| {
+        count(status, "stage-3", "acked") > 0 && pids(status, "worker").len() == 2
+    });
     (cluster, hold)
 }
 
@@ -74,14 +72,15 @@ fn flow_resumes_by_itself_when_the_congested_worker_is_killed() {
     signal(killed, Signal::KILL);
     std::fs::remove_file(hold).unwrap();
     cluster.wait_for_status(JOB, "failures", |status| count(status, "numbers", "failed") > 0);
+    let restarted = |status: &Value| pids(status, "worker").get(1).is_some_and(|it| *it != killed);
+    cluster.wait_for_status(JOB, "a new worker", restarted);
     let status = wait_for_acks(&cluster, "numbers", 10);
     let workers = pids(&status, "worker");
     assert!(workers.len() == 2 && workers[0] == spared && workers[1] != killed);
-    let errors = cluster.ok(&["errors", JOB]);
-    assert!(
-        errors.contains("lost touch with worker 1") && !errors.contains("timed out"),
-        "{errors}"
-    );
+    let errors = wait_for("the cause of the failures", || {
+        Some(cluster.ok(&["errors", JOB])).filter(|it| it.contains("lost touch with worker 1"))
+    });
+    assert!(!errors.contains("timed out"), "{errors}");
 }
 
 #[test]

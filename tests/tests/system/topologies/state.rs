@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use squall_tests::{Cluster, Signal, containers, signal, squall};
+use squall_tests::{Cluster, containers, squall, wait_until};
 
 const WORDS: [&str; 5] = ["to", "be", "or", "not", "暴风雨"];
 
@@ -18,7 +18,10 @@ fn manifest(spout: &str, by: &str) -> String {
 }
 
 fn counts(cluster: &Cluster) -> BTreeMap<String, u64> {
-    let exported = cluster.ok(&["state", "export", "words"]);
+    parse(&cluster.ok(&["state", "export", "words"]))
+}
+
+fn parse(exported: &str) -> BTreeMap<String, u64> {
     let lines = exported.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     lines.map(|it| (it["key"][0].as_str().unwrap().into(), it["value"].as_u64().unwrap())).collect()
 }
@@ -42,8 +45,8 @@ fn counts_are_exact_through_kills_of_every_process_rescaling_and_resubmission() 
     let endless = cluster.write("a/job.yaml", manifest("rate: 100", "line"));
     cluster.ok(&["submit", &endless]);
     for role in ["worker", "master"] {
-        let status = wait_for_progress(&cluster);
-        signal(containers(&status, role)[0]["pid"].as_u64().unwrap() as u32, Signal::KILL);
+        wait_for_progress(&cluster);
+        cluster.kill_container("words", role);
     }
     wait_for_progress(&cluster);
     cluster.ok(&["rebalance", "words", "--workers", "3", "--parallelism", "count=7"]);
@@ -63,6 +66,10 @@ fn counts_are_exact_through_kills_of_every_process_rescaling_and_resubmission() 
         "lines=1",
     ]);
     wait_for_progress(&cluster);
+    // Each kill undoes what was counted since the last checkpoint.
+    wait_until("a hundred to be stored", || {
+        parse(&cluster.run(&["state", "export", "words"]).stdout).values().sum::<u64>() >= 100
+    });
     cluster.ok(&["kill", "words"]);
     assert_eq!(cluster.json(&["state", "list"])[0]["name"], "words");
     assert!(counts(&cluster).values().sum::<u64>() >= 100);

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use squall_tests::{Signal, containers, signal, squall};
+use squall_tests::{containers, squall};
 
 const WORD_COUNT: &str = env!("CARGO_BIN_EXE_word-count-under-test");
 const PROSE: &str = include_str!("../../../../LICENSE-APACHE");
@@ -59,8 +59,8 @@ fn counts_are_exact_when_a_worker_is_killed() {
     cluster
         .wait_for_status("word-count", "workers", |status| containers(status, "worker").len() == 2);
     cluster.ok(&["deactivate", "word-count"]);
-    let status = cluster.wait_for_state("word-count", "inactive");
-    signal(containers(&status, "worker")[1]["pid"].as_u64().unwrap() as u32, Signal::KILL);
+    cluster.wait_for_state("word-count", "inactive");
+    cluster.kill_container("word-count", "worker");
     cluster.ok(&["activate", "word-count"]);
     cluster.wait_for_state("word-count", "succeeded");
     assert!(parse(&cluster.output("word-count")) == expected(&text));
