@@ -19,7 +19,8 @@ pub struct Unheard {
 
 impl Unheard {
     pub fn all_of(state: &State) -> Self {
-        let running = state.jobs.iter().filter(|(_, job)| job.ready && job.master_grant().is_some());
+        let running =
+            state.jobs.iter().filter(|(_, job)| job.ready && job.master_grant().is_some());
         Self {
             nodes: state.nodes.keys().copied().collect(),
             masters: running.map(|(id, _)| *id).collect(),
