@@ -12,7 +12,10 @@ use serde_json::Value;
 use super::journal::{Entry, Journal};
 use super::writer::Writer;
 use super::{Checker, JOB, Step};
-use crate::{Cluster, Daemon, Network, Running, Signal, Squall, containers, signal_if_alive, wait_for, wait_until};
+use crate::{
+    Cluster, Daemon, Network, Running, Signal, Squall, containers, signal_if_alive, wait_for,
+    wait_until,
+};
 
 /// Messages that each lane must get further by, to count as flowing.
 const PROGRESS: u64 = 3;

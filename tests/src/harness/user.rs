@@ -9,7 +9,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Cluster, ClusterBuilder, Host, Network, Output, Running, Signal, signal_if_alive, wait_for};
+use crate::{
+    Cluster, ClusterBuilder, Host, Network, Output, Running, Signal, signal_if_alive, wait_for,
+};
 
 /// Runs `squall` in a temporary directory, with a credentials file of its own.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use squall_tests::{Signal, Squall, containers, is_alive, signal, wait_for, wait_until};
+use squall_tests::{Signal, Squall, is_alive, signal, wait_for, wait_until};
 
 use super::scripts::*;
 use super::{cgroups_of, two_tenants};
@@ -115,8 +115,8 @@ fn nothing_is_left_of_a_container_even_if_its_agent_and_shim_were_killed() {
     let pids = ["killed", "orphaned"].map(|job| {
         submit(&red, job, ONCE, script);
         wait_until("its processes", || red.output(job) == "ready\n");
-        let master = containers(&red.status(job), "master")[0]["pid"].as_u64().unwrap() as u32;
         let task = task_pid(&red, job);
+        let master = squall_tests::pids(&red.status(job), "master")[0];
         leftovers.extend([master, task].into_iter().flat_map(cgroups_of));
         task
     });

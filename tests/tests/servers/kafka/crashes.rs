@@ -1,6 +1,4 @@
-use squall_tests::{
-    Cluster, KafkaServer, PostgresServer, Security, wait_until,
-};
+use squall_tests::{Cluster, KafkaServer, PostgresServer, Security, wait_until};
 
 use super::{broker, numbers, sorted};
 use crate::support::{cluster_with_secrets, kill_worker, wait_for_note};

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::Value;
-use squall_tests::{Squall, containers};
+use squall_tests::{Squall, pids};
 
 /// A batch of one attempt.
 pub const ONCE: &str = "kind: batch\nattempts: 1";
@@ -40,9 +40,8 @@ pub fn failure_of(user: &Squall, name: &str) -> String {
 /// Waits for the job's one task to run, and returns its pid.
 #[track_caller]
 pub fn task_pid(user: &Squall, name: &str) -> u32 {
-    let runs = |status: &Value| !containers(status, "task").is_empty();
-    let status = user.wait_for_status(name, "a running task", runs);
-    containers(&status, "task")[0]["pid"].as_u64().unwrap() as u32
+    let runs = |status: &Value| !pids(status, "task").is_empty();
+    pids(&user.wait_for_status(name, "a running task", runs), "task")[0]
 }
 
 pub fn parent_of(pid: u32) -> u32 {

@@ -63,7 +63,8 @@ fn a_new_master_adopts_running_tasks_and_repeats_no_finished_one() {
 
 #[test]
 fn a_batch_goes_on_under_a_new_leader() {
-    let mut cluster = squall!().cluster().managers(3).agent_flags(&["--cpu", "2.5"]).losing_no_node().start();
+    let mut cluster =
+        squall!().cluster().managers(3).agent_flags(&["--cpu", "2.5"]).losing_no_node().start();
     submit(&cluster, "job", "echo $SQUALL_INDEX >> $DIR/started; await go", json!({"count": 6}));
     wait_for_tasks(&cluster, "job", 2);
     let leader = cluster.leader();
