@@ -224,23 +224,7 @@ pub async fn upload(user: &Client, bytes: &[u8]) -> squall_client::Result<BlobHa
 }
 
 pub fn spec(program: BlobHash) -> JobSpec {
-    JobSpec {
-        priority: 0,
-        artifacts: Artifacts { program, files: None },
-        master: Process {
-            executable: Executable::Program,
-            args: Vec::new(),
-            env: BTreeMap::new(),
-            definition: Vec::new(),
-        },
-        master_resources: Resources::MASTER,
-        smallest_unit: Unit { each: WORKER, count: 1, placement: Default::default() },
-        layout: Default::default(),
-        singleton: false,
-        outline: Default::default(),
-        functions: Default::default(),
-        secrets: Default::default(),
-    }
+    JobSpec::plain(program, Unit { each: WORKER, count: 1, placement: Default::default() })
 }
 
 /// The job's program is its name, in bytes.
@@ -306,7 +290,16 @@ impl Agent {
     }
 
     pub async fn next_change(&mut self) {
-        let change = soon("a change of grants", self.changes.expect()).await.unwrap();
+        let change = loop {
+            let reply = soon("a change of grants", self.changes.expect()).await;
+            match reply.map_err(squall_client::Error::from) {
+                // On a busy host, several managers may elect another leader at any time.
+                Err(error) if error.is_transient() && self.client.managers().len() > 1 => {
+                    self.reconnect().await;
+                }
+                reply => break reply.unwrap(),
+            }
+        };
         if change.complete {
             self.grants.clear();
         }

@@ -1,6 +1,4 @@
-use squall_tests::{
-    Cluster, KafkaServer, PostgresServer, Security, Signal, containers, signal, wait_until,
-};
+use squall_tests::{Cluster, KafkaServer, PostgresServer, Security, wait_until};
 
 use super::{broker, numbers, sorted};
 use crate::support::{cluster_with_secrets, kill_worker, wait_for_note};
@@ -105,8 +103,7 @@ bolts:
         if victim == "worker" {
             kill_worker(&cluster, "words");
         } else {
-            let status = cluster.status("words");
-            signal(containers(&status, victim)[0]["pid"].as_u64().unwrap() as u32, Signal::KILL);
+            cluster.kill_container("words", victim);
         }
     }
     let total = 2 * victims.len() as i32 * BURST;
