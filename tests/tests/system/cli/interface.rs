@@ -1,7 +1,7 @@
 //! Flags and keys that scripts rely on, and that no test of a larger behaviour happens to use.
 
 use serde_json::{Value, json};
-use squall_tests::{Cluster, containers, squall};
+use squall_tests::{Cluster, containers, squall, wait_until};
 
 use super::{assert_says, shell_job};
 
@@ -68,4 +68,59 @@ fn each_grouping_of_a_manifest_delivers_as_it_says() {
         let emitted: &Value = &status["components"][format!("b{index}")]["emitted"];
         assert_eq!(*emitted, 12 * copies, "{grouping}");
     }
+}
+
+const TALLY: &str = "
+name: tally
+spouts: {numbers: {use: generate, with: {rate: 20}}}
+bolts: {count: {use: count, with: {by: [n]}, inputs: [{from: numbers, grouping: fields, by: [n]}]}}";
+
+#[test]
+fn a_topology_has_one_worker_of_one_core_and_one_task_of_each_component_by_default() {
+    let cluster = squall!().cluster().start();
+    cluster.ok(&["submit", &cluster.write("job/job.yaml", TALLY)]);
+    let status = cluster.wait_for_status("tally", "a worker at work", |it| {
+        !containers(it, "worker").is_empty() && it["components"]["count"]["tasks"] == 1
+    });
+    let sizes = Vec::from_iter(containers(&status, "worker").iter().map(|it| &it["resources"]));
+    assert_eq!(sizes, [&json!({"cpu": 1.0, "memory": 512 << 20})]);
+    assert_eq!(status["components"]["numbers"]["tasks"], 1);
+}
+
+#[test]
+fn an_admin_reaches_another_tenants_job_with_each_command() {
+    let cluster = squall!().cluster().start();
+    cluster.ok(&["tenant", "set", "ads"]);
+    cluster.write("job/job.yaml", TALLY);
+    let in_ads =
+        |line: &str| cluster.ok(&Vec::from_iter(line.split(' ').chain(["--tenant", "ads"])));
+    in_ads("submit job --wait-ready 80s");
+    wait_until("a checkpoint", || in_ads("state list").contains("tally"));
+    for line in ["list", "top", "top tally", "status tally"] {
+        assert_says(&in_ads(line), "tally");
+    }
+    assert_eq!(in_ads("errors tally --json"), "[]\n");
+    assert_eq!(in_ads("logs tally --only stdout"), "");
+    assert_eq!(in_ads("tap tally numbers -n 1").lines().count(), 1);
+    for (line, state) in [("deactivate tally", "inactive"), ("activate tally", "running")] {
+        in_ads(line);
+        assert_says(&in_ads("list"), state);
+    }
+    assert_says(&in_ads("rebalance tally --parallelism count=2"), "revision 2");
+    assert_says(&in_ads("rollback tally"), "revision 3");
+    in_ads("kill tally");
+    assert_says(&in_ads("state export tally"), r#""component":"count""#);
+    in_ads("state remove tally");
+    assert_eq!(in_ads("state list --json"), "[]\n");
+}
+
+#[test]
+fn a_token_is_revoked_by_its_id() {
+    let cluster = squall!().cluster().agents(0).start();
+    let created = cluster.json(&["token", "create", "--for", "admin"]);
+    let user = cluster.log_in(created["token"].as_str().unwrap());
+    user.ok(&["list"]);
+    cluster.ok(&["token", "revoke", &created["id"].to_string()]);
+    user.fails(&["list"]);
+    assert_says(&cluster.ok(&["token", "list"]), "revoked");
 }
