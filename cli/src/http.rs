@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 use clap::Args;
 use squall_client::Client;
 use squall_console::packing::Packer;
-use squall_console::{Console, Tls};
+use squall_console::{Console, Readers, Tls};
 use squall_resource_manager::Manager;
 
+use crate::commands::Served;
 use crate::flags;
 use crate::package::recipe;
 
@@ -57,11 +58,11 @@ impl Socket {
             tls = Some(Tls::from_credentials(manager.https_credentials(hosts.into())?)?);
         }
         let client = Client::new(manager.endpoint().clone(), vec![manager.address().clone()]);
-        Console::beside_manager(listener, tls, client, packer()?)
+        Console::beside_manager(listener, tls, client, readers()?)
     }
 }
 
-pub fn packer() -> Result<Packer> {
+pub fn readers() -> Result<Readers> {
     let program = std::env::current_exe().context("cannot find the squall executable")?;
-    Ok(Packer::new(program, recipe::COMMAND))
+    Ok(Readers { packer: Packer::new(program, recipe::COMMAND), checkpoints: Box::new(Served) })
 }

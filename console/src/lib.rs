@@ -3,6 +3,7 @@
 
 mod api;
 mod callers;
+mod checkpoints;
 mod dashboard;
 mod extract;
 mod failure;
@@ -16,11 +17,22 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use squall_client::Client;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::callers::Callers;
+pub use crate::checkpoints::Checkpoints;
 pub use crate::listener::Tls;
 use crate::packing::Packer;
+
+/// Each takes a process, and temporary files as large as its checkpoint.
+const EXPORTS_AT_ONCE: usize = 2;
+
+/// These read what tenants have written, which takes code that the console lacks.
+pub struct Readers {
+    pub packer: Packer,
+    pub checkpoints: Box<dyn Checkpoints>,
+}
 
 /// Serves until it is dropped.
 pub struct Console {
@@ -35,9 +47,9 @@ impl Console {
         listener: TcpListener,
         tls: Option<Tls>,
         client: Client,
-        packer: Packer,
+        readers: Readers,
     ) -> Result<Self> {
-        Self::start(listener, tls, Callers::new(client, None), packer)
+        Self::start(listener, tls, Callers::new(client, None), readers)
     }
 
     /// For one person, with the rights of their `client`. Also returns the key that stands for a
@@ -45,21 +57,23 @@ impl Console {
     pub fn personal(
         listener: TcpListener,
         client: Client,
-        packer: Packer,
+        readers: Readers,
     ) -> Result<(Self, String)> {
         let key = format!("{:032x}", rand::random::<u128>());
-        Ok((Self::start(listener, None, Callers::new(client, Some(&key)), packer)?, key))
+        Ok((Self::start(listener, None, Callers::new(client, Some(&key)), readers)?, key))
     }
 
     fn start(
         listener: TcpListener,
         tls: Option<Tls>,
         callers: Callers,
-        packer: Packer,
+        readers: Readers,
     ) -> Result<Self> {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr()?);
-        let shared = Arc::new(Shared { callers, packer });
+        let Readers { packer, checkpoints } = readers;
+        let exports = Semaphore::new(EXPORTS_AT_ONCE);
+        let shared = Arc::new(Shared { callers, packer, checkpoints, exports });
         let mut tasks = JoinSet::new();
         tasks.spawn(listener::serve(listener, tls, api::router(shared.clone()))?);
         tasks.spawn(async move { shared.callers.hang_up_when_idle().await });
@@ -75,4 +89,6 @@ impl Console {
 struct Shared {
     callers: Callers,
     packer: Packer,
+    checkpoints: Box<dyn Checkpoints>,
+    exports: Semaphore,
 }

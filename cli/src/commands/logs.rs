@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 use squall_client::{Client, LogFilter};
-use squall_console::views;
+use squall_console::views::{self, Containers, LogLine};
 use squall_protocol::job::{LogChunk, LogQuery};
 use squall_protocol::units::parse_duration;
 
@@ -33,6 +33,12 @@ pub struct Logs {
     /// Only what this spout or bolt logged. What `print` writes is under `--only stdout`
     #[arg(long, value_name = "C")]
     component: Option<String>,
+    /// Only one container, such as worker-1 or task-0, or all of a role, such as master
+    #[arg(long, value_name = "ROLE[-SLOT]")]
+    container: Option<Containers>,
+    /// Begin each line with the container that wrote it
+    #[arg(long)]
+    prefix: bool,
     /// Only one of the containers' two streams
     #[arg(long, value_enum, value_name = "STREAM")]
     only: Option<Stream>,
@@ -45,15 +51,21 @@ impl Logs {
         let filter = LogFilter { component: self.component, stderr };
         let mut reader = client.logs(self.job.into(), query, filter).await?;
         while let Some(chunks) = reader.next().await? {
-            chunks.iter().try_for_each(|chunk| print(chunk, json))?;
+            let mut chosen =
+                chunks.iter().filter(|chunk| self.container.is_none_or(|it| it.wrote(chunk)));
+            chosen.try_for_each(|chunk| print(chunk, json, self.prefix))?;
         }
         Ok(())
     }
 }
 
-fn print(chunk: &LogChunk, json: bool) -> Result<()> {
+fn print(chunk: &LogChunk, json: bool, prefix: bool) -> Result<()> {
     if json {
-        views::LogLine::all_in(chunk).try_for_each(|line| output::line(json!(line)))
+        LogLine::all_in(chunk).try_for_each(|line| output::line(json!(line)))
+    } else if prefix {
+        LogLine::all_in(chunk).try_for_each(|LogLine { role, slot, line, .. }| {
+            output::line(format_args!("{role}-{slot} | {line}"))
+        })
     } else if io::stdout().is_terminal() {
         output::raw(output::harmless(&String::from_utf8_lossy(&chunk.bytes)).as_bytes())
     } else {

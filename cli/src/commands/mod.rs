@@ -7,7 +7,6 @@ mod daemons;
 mod dev;
 mod doctor;
 mod drpc;
-mod export;
 mod jobs;
 mod logs;
 mod managers;
@@ -25,6 +24,7 @@ mod top;
 mod trouble;
 mod ui;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -33,6 +33,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use squall_client::Client;
 use squall_protocol::TenantName;
 
+pub use self::state::served::Served;
 use crate::flags::{Job, Source};
 use crate::{login, manifest, output, process};
 
@@ -87,6 +88,8 @@ enum Command {
     Agent(daemons::Agent),
     /// Serve Storm's APIs on this host, for sparse and monitoring scripts
     Nimbus(nimbus::Nimbus),
+    #[command(name = state::served::COMMAND, hide = true)]
+    PrintCheckpoint { folder: PathBuf },
 }
 
 /// The commands that need nothing but a client.
@@ -100,7 +103,7 @@ enum Remote {
     },
     /// Show a job's state, containers and components
     Status(Job),
-    /// Watch the rates and bottlenecks of all jobs, or of one job's components
+    /// Watch the rates and bottlenecks of all jobs, or one job's components or containers
     Top(top::Top),
     /// Open the dashboard in a browser, logged in as you
     Ui(ui::Ui),
@@ -122,7 +125,7 @@ enum Remote {
     Rollback(changes::Rollback),
     /// Drain a job and end it
     Kill(jobs::Kill),
-    /// List and remove the state that jobs have stored
+    /// List, export and remove the state that jobs have stored
     #[command(subcommand)]
     State(state::Command),
     /// Manage a tenant's secrets
@@ -193,6 +196,7 @@ impl Cli {
             Command::Recover(recover) => recover.execute(),
             Command::Agent(agent) => agent.execute(),
             Command::Nimbus(nimbus) => nimbus.execute(context),
+            Command::PrintCheckpoint { folder } => state::served::print_checkpoint(folder),
         }
         .map(|()| ExitCode::SUCCESS)
     }

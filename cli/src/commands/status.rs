@@ -8,13 +8,12 @@ use squall_client::Client;
 use squall_console::views::{self, Container, most_frequent_first, state_name};
 use squall_protocol::TenantName;
 use squall_protocol::job::{
-    ComponentStats, ContainerStatus, ErrorReport, JobChange, JobRef, JobReport, JobState,
-    JobStatus, JobSummary,
+    ComponentStats, ErrorReport, JobChange, JobRef, JobState, JobStatus, JobSummary,
 };
 use squall_protocol::manager::{ListJobs, Status};
 use squall_protocol::units::{format_cpu, format_size};
 
-use crate::output::{self, or_dash, time};
+use crate::output::{self, or_dash, percent, time};
 
 /// How many kinds of failure accompany the news that a job did not succeed.
 const TOP_ERRORS: usize = 3;
@@ -49,7 +48,12 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
     if json {
         return output::json(&status_json(&status));
     }
-    let JobStatus { summary, containers, report, revisions, .. } = status;
+    let views::Status { containers, components, bottleneck, .. } = views::Status::from(&status);
+    let bottleneck = bottleneck.map(|name| {
+        let capacity = components.get(&name).map(|it| percent(it.load.capacity));
+        format!("{name}, at {} of its capacity", or_dash(capacity))
+    });
+    let JobStatus { summary, report, revisions, .. } = status;
     let change = revisions.changes.last().map(JobChange::to_string).unwrap_or_default();
     let facts = [
         ("Name", summary.name.to_string()),
@@ -60,6 +64,7 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
             "Note",
             if summary.reason.contains(&report.note) { String::new() } else { report.note.clone() },
         ),
+        ("Bottleneck", bottleneck.unwrap_or_default()),
         ("Revision", revisions.current.to_string()),
         ("Change", if summary.reason.contains(&change) { String::new() } else { change }),
         ("Layout", revisions.layout.to_string()),
@@ -71,7 +76,7 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
         output::line(format_args!("{label:<11}{}", indented(value, 11)))?;
     }
     if !containers.is_empty() {
-        print_containers(&containers, &report)?;
+        output::line(format_args!("\n{}", container_table(containers)))?;
     }
     if !report.components.is_empty() {
         print_components(report.components)?;
@@ -82,10 +87,9 @@ pub async fn status(client: &Client, job: JobRef, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn print_containers(containers: &[ContainerStatus], report: &JobReport) -> Result<()> {
-    let rows = containers.iter().map(|it| {
-        let Container { role, slot, node, state, pid, restarts, reason, .. } =
-            Container::of(it, report);
+pub fn container_table(containers: Vec<Container>) -> String {
+    let rows = containers.into_iter().map(|it| {
+        let Container { role, slot, node, state, pid, restarts, reason, .. } = it;
         [
             role.into(),
             slot.to_string(),
@@ -96,8 +100,7 @@ fn print_containers(containers: &[ContainerStatus], report: &JobReport) -> Resul
             reason,
         ]
     });
-    output::line("")?;
-    output::table(["ROLE", "SLOT", "NODE", "STATE", "PID", "RESTARTS", "REASON"], rows)
+    output::tabulate(["ROLE", "SLOT", "NODE", "STATE", "PID", "RESTARTS", "REASON"], rows)
 }
 
 fn print_components(components: impl IntoIterator<Item = (String, ComponentStats)>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `top`.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
@@ -7,11 +8,12 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use squall_client::Client;
-use squall_console::views::{self, Activity, Latency, Status};
-use squall_protocol::job::JobRef;
+use squall_console::views::{self, Activity, Component, Latency, Status};
+use squall_protocol::job::{JobDigest, JobRef};
 use squall_protocol::{Name, TenantName, manager};
 
-use crate::output::{self, or_dash};
+use super::status::container_table;
+use crate::output::{self, or_dash, percent};
 use crate::process::StopSignals;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -22,7 +24,7 @@ const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 #[derive(Args)]
 #[command(after_help = "Into a file or a pipe, and with --json, it reports once.")]
 pub struct Top {
-    /// Show this job's components
+    /// Show this job's components, or its containers if it is no topology
     name: Option<Name>,
     /// The job's tenant, or the only one to list
     #[arg(long, value_name = "T")]
@@ -59,10 +61,10 @@ impl Top {
         if let Some(name) = self.name.clone() {
             let call = manager::Status { job: JobRef { tenant, name }, watch: false };
             let status = Status::from(&client.call(call).await?);
-            return Ok(if json { format!("{:#}", json!(status)) } else { components(status) });
+            return Ok(if json { format!("{:#}", json!(status)) } else { one_job(status) });
         }
         let mut live = Vec::new();
-        let take = |job: squall_protocol::job::JobDigest| {
+        let take = |job: JobDigest| {
             live.extend((!job.summary.state.has_ended()).then(|| Activity::from(&job)));
         };
         client.survey(tenant, take).await?;
@@ -106,7 +108,16 @@ fn jobs(jobs: Vec<Activity>) -> String {
     output::tabulate(header, rows)
 }
 
-fn components(Status { job, components, bottleneck, .. }: Status) -> String {
+fn one_job(Status { job, containers, components, bottleneck, .. }: Status) -> String {
+    let table = match components.is_empty() {
+        true => container_table(containers),
+        false => component_table(components, bottleneck),
+    };
+    let reason = job.reason.lines().next().map(|it| format!(": {it}")).unwrap_or_default();
+    format!("{} is {}{reason}\n\n{table}", job.name, job.state)
+}
+
+fn component_table(components: BTreeMap<String, Component>, bottleneck: Option<String>) -> String {
     let header = [
         "COMPONENT",
         "TASKS",
@@ -124,7 +135,7 @@ fn components(Status { job, components, bottleneck, .. }: Status) -> String {
     let rows = components.into_iter().map(|(name, it)| {
         let mark = if bottleneck.as_ref() == Some(&name) { "bottleneck" } else { "" }.to_owned();
         let [emitted, acked, failed] = [it.load.emitted, it.load.acked, it.load.failed].map(amount);
-        let capacity = format!("{:.0}%", it.load.capacity * 100.0);
+        let capacity = percent(it.load.capacity);
         let (skew, lag) = (or_dash(it.skew), or_dash(it.lag.map(amount)));
         [
             name,
@@ -139,8 +150,7 @@ fn components(Status { job, components, bottleneck, .. }: Status) -> String {
             mark,
         ]
     });
-    let reason = job.reason.lines().next().map(|it| format!(": {it}")).unwrap_or_default();
-    format!("{} is {}{reason}\n\n{}", job.name, job.state, output::tabulate(header, rows))
+    output::tabulate(header, rows)
 }
 
 fn amount(number: f64) -> String {

@@ -14,6 +14,8 @@ use tokio::process::Command;
 use crate::process::StopSignals;
 use crate::{http, output};
 
+const OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+
 #[derive(Args)]
 #[command(after_help = "It serves the dashboard on this host's loopback, until Ctrl-C.")]
 pub struct Ui {
@@ -30,7 +32,7 @@ impl Ui {
         client.call(WhoAmI).await?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port))
             .with_context(|| format!("cannot listen on port {}: choose another", self.port))?;
-        let (console, key) = Console::personal(listener, client.clone(), http::packer()?)?;
+        let (console, key) = Console::personal(listener, client.clone(), http::readers()?)?;
         let link = format!("{}/#token={key}", console.url());
         let mut stop = StopSignals::catch()?;
         output::line(&link)?;
@@ -39,7 +41,7 @@ impl Ui {
         let mut page = tempfile::Builder::new().prefix("squall-ui-").suffix(".html").tempfile()?;
         write!(page, r#"<!doctype html><meta http-equiv="refresh" content="0; url={link}">"#)?;
         if !self.no_browser {
-            let browser = std::env::var_os("BROWSER").unwrap_or("xdg-open".into());
+            let browser = std::env::var_os("BROWSER").unwrap_or(OPENER.into());
             let mut open = Command::new(&browser);
             open.arg(page.path()).stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
             if let Err(error) = open.spawn() {

@@ -1,21 +1,25 @@
 //! Looking at jobs, and changing them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
+use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
-use squall_client::{Client, Concluded};
+use squall_client::{Client, Concluded, WAITING_PATIENCE, check_is_same};
 use squall_protocol::Refusal;
-use squall_protocol::job::{JobRef, Layout};
-use squall_protocol::manager::{self, ListJobs, ListState, RemoveState, Revised, SetActive};
+use squall_protocol::job::{JobRef, JobState, Layout};
+use squall_protocol::manager::{self, ListJobs, Revised, SetActive};
 use utoipa::{IntoParams, ToSchema};
 
+use super::state::refuse_bucket;
 use super::{done, listed};
+use crate::Shared;
 use crate::extract::{Caller, Input, Named, Query, Scope, Written};
 use crate::failure::Result;
-use crate::views::{Activity, Job, JobError, State, Status};
+use crate::views::{Activity, Job, JobError, Status};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(60);
 const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
@@ -40,13 +44,43 @@ pub async fn top(
     Ok(Json(jobs))
 }
 
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Milestone {
+    Ready,
+    Ended,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Waiting {
+    /// Answer only once the job is no longer pending, or has ended.
+    #[param(inline)]
+    until: Option<Milestone>,
+}
+
 /// Show a job's state, containers, components and events.
 #[utoipa::path(
-    get, path = "/api/jobs/{name}", params(("name" = String, Path), Scope),
+    get, path = "/api/jobs/{name}", params(("name" = String, Path), Scope, Waiting),
     responses((status = OK, body = Status)),
 )]
-pub async fn status(Caller(client): Caller, Named(job): Named) -> Result<Json<Status>> {
-    Ok(Json(Status::from(&client.call(manager::Status { job, watch: false }).await?)))
+pub async fn status(
+    Caller(client): Caller,
+    Named(job): Named,
+    Query(Waiting { until }): Query<Waiting>,
+) -> Result<Json<Status>> {
+    let is_due = |state: JobState| match until {
+        None => true,
+        Some(Milestone::Ready) => state != JobState::Pending,
+        Some(Milestone::Ended) => state.has_ended(),
+    };
+    let mut status = client.call(manager::Status { job: job.clone(), watch: false }).await?;
+    let (id, mut watch) = (status.summary.id, client.with_patience(WAITING_PATIENCE).watch(job));
+    while !is_due(status.summary.state) {
+        status = watch.next().await?;
+        check_is_same(&status.summary, id)?;
+    }
+    Ok(Json(Status::from(&status)))
 }
 
 /// Show why a job's tuples failed, most frequent first.
@@ -163,28 +197,15 @@ pub struct Ending {
     responses((status = NO_CONTENT)),
 )]
 pub async fn kill(
+    State(shared): State<Arc<Shared>>,
     Caller(client): Caller,
     Named(job): Named,
     Query(Ending { wait, purge }): Query<Ending>,
 ) -> Result<StatusCode> {
     let wait = wait.map_or(DEFAULT_DRAIN, |written| written.0);
-    done(client.kill(job, wait, purge.unwrap_or_default()).await)
-}
-
-/// List the state of running jobs, and what ended ones have left.
-#[utoipa::path(get, path = "/api/state", params(Scope), responses((status = OK, body = [State])))]
-pub async fn list_state(
-    Caller(client): Caller,
-    Query(scope): Query<Scope>,
-) -> Result<Json<Vec<State>>> {
-    listed(client.call(ListState { tenant: scope.tenant }).await)
-}
-
-/// Delete the state that an ended job has left.
-#[utoipa::path(
-    delete, path = "/api/state/{name}", params(("name" = String, Path), Scope),
-    responses((status = NO_CONTENT)),
-)]
-pub async fn remove_state(Caller(client): Caller, Named(job): Named) -> Result<StatusCode> {
-    done(client.call(RemoveState { job }).await)
+    let purge = purge.unwrap_or_default();
+    if purge {
+        refuse_bucket(&shared, &client, &job, "kill --purge").await?;
+    }
+    done(client.kill(job, wait, purge).await)
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod drpc;
 mod jobs;
+mod state;
 mod streams;
 mod strict;
 mod submit;
@@ -64,8 +65,8 @@ pub fn router(shared: Arc<Shared>) -> Router {
         .routes(routes!(jobs::rebalance))
         .routes(routes!(jobs::rollback))
         .routes(routes!(jobs::kill))
-        .routes(routes!(jobs::list_state))
-        .routes(routes!(jobs::remove_state))
+        .routes(routes!(state::list_state))
+        .routes(routes!(state::export_state, state::remove_state))
         .routes(routes!(streams::logs))
         .routes(routes!(streams::tap))
         .routes(routes!(drpc::call_without_args, drpc::call_with_body))

@@ -3,20 +3,20 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures::stream::try_unfold;
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use squall_client::{LogFilter, LogReader};
-use squall_protocol::job::LogQuery;
+use squall_protocol::job::{LogChunk, LogQuery};
 use squall_protocol::manager::Tap;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::extract::{Caller, Named, Query, Scope, Written};
 use crate::failure::{Failure, Result};
-use crate::views::{LogLine, ago};
+use crate::views::{Containers, LogLine, ago};
 
 const MAX_TAIL_BYTES: usize = 4 << 20;
 
@@ -25,8 +25,9 @@ fn line(value: &impl Serialize) -> String {
 }
 
 /// The status has been sent by the time that a stream fails, so its last line is the failure.
-fn respond(lines: impl Stream<Item = Result<String>> + Send + 'static) -> Response {
-    let lines = lines.map(|text| Ok::<_, Infallible>(text.unwrap_or_else(|it| line(&it))));
+pub fn respond<T: Into<Bytes>>(lines: impl Stream<Item = Result<T>> + Send + 'static) -> Response {
+    let lines = lines
+        .map(|text| Ok::<_, Infallible>(text.map_or_else(|it| Bytes::from(line(&it)), T::into)));
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
 }
 
@@ -49,6 +50,9 @@ pub struct Selection {
     tail: Option<usize>,
     /// Only what this spout or bolt logged.
     component: Option<String>,
+    /// Only one container, such as `worker-1`, or those of one role, such as `worker`.
+    #[param(value_type = Option<String>)]
+    container: Option<Containers>,
     #[param(inline)]
     only: Option<Only>,
 }
@@ -61,26 +65,33 @@ pub struct Selection {
 pub async fn logs(
     Caller(client): Caller,
     Named(job): Named,
-    Query(Selection { follow, since, tail, component, only }): Query<Selection>,
+    Query(Selection { follow, since, tail, component, container, only }): Query<Selection>,
 ) -> Result<Response> {
     let query = LogQuery { follow: follow.unwrap_or_default(), since: since.map(|it| ago(it.0)) };
     let filter = LogFilter { component, stderr: only.map(|only| only == Only::Stderr) };
     let reader = client.logs(job, query, filter).await?;
-    Ok(respond(try_unfold((reader, tail), |(mut reader, tail)| async move {
+    Ok(respond(try_unfold((reader, tail), move |(mut reader, tail)| async move {
         let text = match tail {
-            Some(count) => Some(last_written(&mut reader, count).await?),
-            None => reader.next().await?.map(|chunks| {
-                chunks.iter().flat_map(LogLine::all_in).map(|it| line(&it)).collect()
-            }),
+            Some(count) => Some(last_written(&mut reader, container, count).await?),
+            None => reader.next().await?.map(|chunks| lines_of(&chunks, container).collect()),
         };
         Ok(text.map(|text| (text, (reader, None))))
     })))
 }
 
-async fn last_written(reader: &mut LogReader, count: usize) -> Result<String> {
+fn lines_of(chunks: &[LogChunk], container: Option<Containers>) -> impl Iterator<Item = String> {
+    let chosen = chunks.iter().filter(move |chunk| container.is_none_or(|it| it.wrote(chunk)));
+    chosen.flat_map(LogLine::all_in).map(|it| line(&it))
+}
+
+async fn last_written(
+    reader: &mut LogReader,
+    container: Option<Containers>,
+    count: usize,
+) -> Result<String> {
     let (mut lines, mut bytes) = (VecDeque::new(), 0);
     while let Some(chunks) = reader.next().await?.filter(|chunks| !chunks.is_empty()) {
-        for text in chunks.iter().flat_map(LogLine::all_in).map(|it| line(&it)) {
+        for text in lines_of(&chunks, container) {
             bytes += text.len();
             lines.push_back(text);
             while lines.len() > count || bytes > MAX_TAIL_BYTES {

@@ -5,26 +5,32 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
+use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use squall_protocol::access::Hidden;
 use squall_protocol::limits::MAX_SECRET_BYTES;
 use squall_protocol::manager::{
     ListSecrets, ListTenants, RemoveSecret, RemoveTenant, SetSecret, SetTenants,
 };
 use squall_protocol::tenant::{QuotaChange, check_guarantee};
-use squall_protocol::units::{parse_cpu, parse_weight};
+use squall_protocol::units::parse_weight;
 use squall_protocol::{Name, TenantName};
 use utoipa::ToSchema;
 
 use super::{done, listed};
 use crate::extract::{Caller, Input, Path, Query, Scope, whole};
 use crate::failure::{Failure, Result};
-use crate::views::{Secret, Tenant};
+use crate::views::{Secret, Tenant, UNLIMITED, cpu_limit, size_limit};
 
-/// In the units of the list of tenants, where `null` means no limit.
+/// A tenant as it is listed, or any part of one. An amount may also be written as for the command,
+/// such as `"4GiB"` or `"unlimited"`.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// If given, it must be the tenant's.
+    #[schema(value_type = Option<String>)]
+    name: Option<TenantName>,
     #[serde(default)]
     guarantee: Amounts,
     #[serde(default)]
@@ -38,6 +44,14 @@ pub struct Settings {
     max_upload: Option<u64>,
     #[schema(value_type = Option<Vec<String>>)]
     volumes: Option<BTreeSet<Name>>,
+    /// Ignored, as are `storage_used` and `jobs`.
+    #[serde(rename = "used")]
+    #[schema(value_type = Option<Object>)]
+    _used: Option<IgnoredAny>,
+    #[serde(rename = "storage_used")]
+    _storage_used: Option<u64>,
+    #[serde(rename = "jobs")]
+    _jobs: Option<u32>,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -51,17 +65,29 @@ struct Amounts {
 }
 
 fn bytes<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-    Ok(Option::deserialize(from)?.or(Some(u64::MAX)))
+    let bytes = match Value::deserialize(from)? {
+        Value::Null => UNLIMITED,
+        Value::String(text) => size_limit(&text).map_err(D::Error::custom)?,
+        other => u64::deserialize(other).map_err(D::Error::custom)?,
+    };
+    Ok(Some(bytes))
 }
 
 fn millicores<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-    let cores = Option::<f64>::deserialize(from)?;
-    let millicores = cores.map_or(Ok(u64::MAX), |cores| parse_cpu(&cores.to_string()));
-    millicores.map(Some).map_err(serde::de::Error::custom)
+    let millicores = match Value::deserialize(from)? {
+        Value::Null => Ok(UNLIMITED),
+        Value::String(text) => cpu_limit(&text),
+        other => cpu_limit(&other.to_string()),
+    };
+    millicores.map(Some).map_err(D::Error::custom)
 }
 
 impl Settings {
     fn change_to(self, tenant: TenantName) -> Result<(TenantName, QuotaChange)> {
+        if let Some(name) = self.name.filter(|name| *name != tenant) {
+            let text = format!("the settings of {tenant} are named {name}: leave out `name`");
+            return Err(Failure::invalid(text));
+        }
         check_guarantee([self.guarantee.cpu, self.guarantee.memory])?;
         let weight = self.weight.map(|weight| parse_weight(&weight.to_string()));
         let change = QuotaChange {

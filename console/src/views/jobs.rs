@@ -8,7 +8,7 @@ use squall_protocol::container::{ContainerRole, ContainerState};
 use squall_protocol::figures::Figures;
 use squall_protocol::job::{
     ChangePhase, ContainerStatus, ErrorReport, JobChange, JobReport, JobState, JobStatus,
-    JobSummary, LogChunk,
+    JobSummary,
 };
 use squall_protocol::manager::StateInfo;
 use squall_protocol::{JobId, Name};
@@ -72,7 +72,7 @@ pub struct Status {
     revision: u32,
     layout: Layout,
     change: Option<Change>,
-    containers: Vec<Container>,
+    pub containers: Vec<Container>,
     pub components: BTreeMap<String, Component>,
     flow: Flow,
     /// The component that holds the topology back, if one does.
@@ -170,7 +170,7 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn of(it: &ContainerStatus, report: &JobReport) -> Self {
+    fn of(it: &ContainerStatus, report: &JobReport) -> Self {
         // The manager learns a container's role only from its process, and till then calls it a task.
         let is_worker = it.role == ContainerRole::Task && !report.components.is_empty();
         let (state, pid) = match it.state {
@@ -234,29 +234,6 @@ pub struct Submitted {
 impl Submitted {
     pub fn new(name: &Name, id: JobId, revision: u32) -> Self {
         Self { id: id.0, name: name.to_string(), revision }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct LogLine {
-    at: String,
-    role: &'static str,
-    slot: u32,
-    /// `stdout` or `stderr`.
-    stream: &'static str,
-    line: String,
-}
-
-impl LogLine {
-    pub fn all_in(chunk: &LogChunk) -> impl Iterator<Item = Self> {
-        let at = time(chunk.at);
-        chunk.bytes.split_inclusive(|&byte| byte == b'\n').map(move |line| Self {
-            at: at.clone(),
-            role: role_name(chunk.role),
-            slot: chunk.slot,
-            stream: if chunk.stderr { "stderr" } else { "stdout" },
-            line: String::from_utf8_lossy(line).trim_end_matches('\n').to_owned(),
-        })
     }
 }
 

@@ -4,17 +4,22 @@
 mod cluster;
 mod figures;
 mod jobs;
+mod logs;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 use squall_protocol::UnixMillis;
+use squall_protocol::units::{InvalidAmount, parse_cpu, parse_size};
 use utoipa::ToSchema;
 
 pub use self::cluster::*;
 pub use self::figures::*;
 pub use self::jobs::*;
+pub use self::logs::*;
+
+pub const UNLIMITED: u64 = u64::MAX;
 
 /// RFC 3339 in UTC, to the second.
 pub fn time(at: UnixMillis) -> String {
@@ -31,7 +36,17 @@ pub fn ago(span: Duration) -> UnixMillis {
 
 /// `None`, and so `null`, where there is no limit.
 fn limited(amount: u64) -> Option<u64> {
-    (amount != u64::MAX).then_some(amount)
+    (amount != UNLIMITED).then_some(amount)
+}
+
+/// Cores or `unlimited`, as millicores.
+pub fn cpu_limit(text: &str) -> Result<u64, InvalidAmount> {
+    if text == "unlimited" { Ok(UNLIMITED) } else { parse_cpu(text) }
+}
+
+/// A size or `unlimited`, as bytes.
+pub fn size_limit(text: &str) -> Result<u64, InvalidAmount> {
+    if text == "unlimited" { Ok(UNLIMITED) } else { parse_size(text) }
 }
 
 /// `null` means no limit.

@@ -5,14 +5,14 @@ use std::str::FromStr;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use squall_console::views::{UNLIMITED, cpu_limit, size_limit};
 use squall_protocol::tenant::{QuotaChange, check_guarantee};
-use squall_protocol::units::{parse_cpu, parse_size, parse_weight};
+use squall_protocol::units::parse_weight;
 use squall_protocol::{Name, TenantName};
 
 use crate::manifest::reader::{Item, all};
 use crate::manifest::{check_version, read_document};
 
-const UNLIMITED: u64 = u64::MAX;
 const KEYS: &[&str] =
     &["guarantee", "max", "weight", "storage", "max_jobs", "request_rate", "max_upload", "volumes"];
 
@@ -29,7 +29,7 @@ pub struct Settings {
     #[arg(long, value_parser = parse_weight)]
     weight: Option<u32>,
     /// Room for its artifacts
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = size_limit)]
     storage: Option<u64>,
     /// How many jobs it can have at a time
     #[arg(long, value_name = "N")]
@@ -38,7 +38,7 @@ pub struct Settings {
     #[arg(long, value_name = "N")]
     request_rate: Option<u32>,
     /// The largest artifact it can upload
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = size_limit)]
     max_upload: Option<u64>,
     /// A volume that it may use; repeat it to name them all
     #[arg(long = "volume", value_name = "NAME")]
@@ -80,8 +80,8 @@ impl Amounts {
                 ("unlimited", _) => {
                     (amounts.cpu, amounts.memory) = (Some(UNLIMITED), Some(UNLIMITED))
                 }
-                (_, Some(("cpu", text))) => amounts.cpu = Some(cpu(text)?),
-                (_, Some(("memory", text))) => amounts.memory = Some(size(text)?),
+                (_, Some(("cpu", text))) => amounts.cpu = Some(cpu_limit(text)?),
+                (_, Some(("memory", text))) => amounts.memory = Some(size_limit(text)?),
                 _ => bail!("write cpu=CORES, memory=SIZE or both, such as cpu=2,memory=4GiB"),
             }
         }
@@ -94,8 +94,8 @@ impl Amounts {
         }
         let section = item.section(&["cpu", "memory"])?;
         Some(Self {
-            cpu: section.get("cpu").and_then(|it| it.parse(cpu)),
-            memory: section.get("memory").and_then(|it| it.parse(size)),
+            cpu: section.get("cpu").and_then(|it| it.parse(cpu_limit)),
+            memory: section.get("memory").and_then(|it| it.parse(size_limit)),
         })
     }
 
@@ -103,14 +103,6 @@ impl Amounts {
         check_guarantee([self.cpu, self.memory])?;
         Ok(self)
     }
-}
-
-fn cpu(text: &str) -> Result<u64> {
-    Ok(if text == "unlimited" { UNLIMITED } else { parse_cpu(text)? })
-}
-
-fn size(text: &str) -> Result<u64> {
-    Ok(if text == "unlimited" { UNLIMITED } else { parse_size(text)? })
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<(TenantName, QuotaChange)>> {
@@ -128,7 +120,7 @@ pub fn read_file(path: &Path) -> Result<Vec<(TenantName, QuotaChange)>> {
 fn read_settings(tenant: Item) -> Option<Settings> {
     let section = tenant.section(KEYS)?;
     let count = |key| section.get(key).and_then(|it| it.integer(0..=u32::MAX));
-    let bytes = |key| section.get(key).and_then(|it| it.parse(size));
+    let bytes = |key| section.get(key).and_then(|it| it.parse(size_limit));
     let guarantee =
         |item: Item| Amounts::read(item)?.as_guarantee().map_or_else(|why| item.refuse(why), Some);
     let volumes = |item: Item| all(item.list("[datasets]")?, |name| name.parse(str::parse));

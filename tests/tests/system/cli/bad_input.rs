@@ -16,6 +16,7 @@ fn wrong_usage_exits_2_and_names_the_cause() {
         ("lst", "list"),
         ("status ../etc", "not a valid name"),
         ("kill job --wait 30", "not a duration"),
+        ("logs job --container worker-one", "worker-1"),
         ("tenant set ads --storage 20", "not a size"),
         ("tenant set ads --max gpu=1", "cpu=CORES"),
         ("tenant set ads --weight 0", "not a weight"),

@@ -17,7 +17,11 @@ fn a_service_is_submitted_watched_and_killed() {
     assert_eq!(containers(&status, "master")[0]["node"], "agent-0");
     let pid = containers(&status, "task")[0]["pid"].as_u64().unwrap() as u32;
     assert!(is_alive(pid));
-    assert_says(&cluster.ok(&["status", "web"]), &pid.to_string());
+    for command in ["status", "top"] {
+        let text = cluster.ok(&[command, "web"]);
+        let row = text.lines().find(|line| line.starts_with("task")).unwrap_or_default();
+        assert_says(row, &pid.to_string());
+    }
     let listed = &cluster.json(&["list"])[0];
     for (key, value) in [("name", "web"), ("tenant", "default"), ("state", "running")] {
         assert_eq!(listed[key], value);
@@ -66,6 +70,27 @@ fn logs_are_filtered_by_stream_component_and_age() {
     wait_until("the lines to age", || cluster.ok(&["logs", "talk", "--since", "1ms"]).is_empty());
     let line: Value = cluster.json(&["logs", "talk", "--only", "stdout"]);
     assert_eq!((&line["role"], &line["line"]), (&json!("task"), &json!("a=b")));
+}
+
+#[test]
+fn logs_name_their_containers_and_pick_among_them() {
+    let cluster = squall!().cluster().start();
+    let job =
+        shell_job(&cluster, "pair", "batch", "echo I am $SQUALL_INDEX", "count: 2\ngang: true");
+    cluster.ok(&["submit", &job, "--wait"]);
+    let logs =
+        |flags: &[&str]| cluster.ok(&[&["logs", "pair", "--only", "stdout"], flags].concat());
+    let prefixed = logs(&["--prefix"]);
+    let mut said = Vec::new();
+    for (container, line) in prefixed.lines().map(|it| it.split_once(" | ").unwrap()) {
+        assert!(container.starts_with("task-"), "{prefixed}");
+        assert_eq!(logs(&["--container", container]), format!("{line}\n"));
+        said.push(line);
+    }
+    said.sort();
+    assert_eq!(said, ["I am 0", "I am 1"]);
+    assert_eq!(logs(&["--container", "task"]).lines().count(), 2);
+    assert_eq!(logs(&["--container", "master"]), "");
 }
 
 #[test]

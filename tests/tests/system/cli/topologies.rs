@@ -1,7 +1,7 @@
 //! The commands that only topologies answer.
 
 use serde_json::Value;
-use squall_tests::{Signal, squall, wait_for};
+use squall_tests::{Signal, squall, wait_for, wait_until};
 
 use super::assert_says;
 
@@ -37,6 +37,16 @@ fn a_topology_is_checked_tapped_paused_and_asked_for_its_errors() {
     cluster.ok(&["activate", "half"]);
     assert_eq!(cluster.status("half")["state"], "running");
     cluster.ok(&["kill", "half", "--wait", "0s"]);
+}
+
+#[test]
+fn status_names_the_bottleneck_while_there_is_one() {
+    let cluster = squall!().cluster().start();
+    cluster.ok(&["submit", env!("CARGO_BIN_EXE_fixtures"), "--", "watched"]);
+    let status = || cluster.ok(&["status", "fixture"]);
+    wait_until("a bottleneck", || status().contains("\nBottleneck slow, at "));
+    cluster.ok(&["deactivate", "fixture"]);
+    wait_until("rest", || !status().contains("Bottleneck"));
 }
 
 #[test]

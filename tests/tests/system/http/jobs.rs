@@ -32,6 +32,9 @@ fn a_manifest_is_submitted_watched_changed_and_killed() {
     let last = lines(&api, "/api/jobs/ticks/logs?only=stdout&tail=2");
     assert_eq!(last.len(), 2);
     assert!(!last[0]["line"].as_str().unwrap().contains(r#""n":0"#));
+    assert!(!lines(&api, "/api/jobs/ticks/logs?only=stdout&container=worker").is_empty());
+    assert!(lines(&api, "/api/jobs/ticks/logs?container=worker-9&tail=2").is_empty());
+    assert!(api.get("/api/jobs/ticks/logs?container=boss").fails(400).contains("worker-1"));
     assert!(api.get("/api/jobs/ticks/logs?component=tocks").fails(404).contains("ticks"));
 
     assert_eq!(post("?update=true", &ticks("two")).json()["revision"], 2);

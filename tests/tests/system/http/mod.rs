@@ -4,5 +4,6 @@ mod drpc;
 mod figures;
 mod jobs;
 mod serving;
+mod state;
 mod tenants;
 mod tokens;

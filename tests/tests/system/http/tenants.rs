@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 use squall_tests::squall;
 
 #[test]
@@ -39,4 +39,26 @@ fn tenants_and_secrets_are_managed_as_by_the_command() {
     assert_eq!(user.get("/api/secrets").ok(), "[]");
     admin.send("DELETE", "/api/tenants/ads/reports", "").ok();
     user.get("/api/secrets").fails(401);
+}
+
+#[test]
+fn a_tenant_is_taken_as_it_is_listed_and_amounts_as_the_command_takes_them() {
+    let cluster = squall!().cluster().with_http().agents(0).start();
+    let admin = cluster.api(&["--all-tenants"]);
+    let listed = || admin.get("/api/tenants").json()[0].take();
+    let patch = |body: Value| admin.send("PATCH", "/api/tenants/default", body.to_string());
+    patch(json!({"max": {"cpu": "2.5", "memory": "4GiB"}, "storage": "unlimited"})).ok();
+    let mut tenant = listed();
+    assert_eq!(tenant["max"], json!({"cpu": 2.5, "memory": 4_u64 << 30}));
+    assert_eq!(tenant["storage"], Value::Null);
+
+    tenant["weight"] = json!(3.0);
+    patch(tenant.clone()).ok();
+    assert_eq!(listed(), tenant);
+    admin.send("PUT", "/api/tenants", json!({"default": tenant}).to_string()).ok();
+    assert_eq!(listed(), tenant);
+
+    assert!(patch(json!({"name": "ads"})).fails(400).contains("leave out `name`"));
+    assert!(patch(json!({"storage": "20"})).fails(400).contains("not a size"));
+    patch(json!({"storage": -1})).fails(400);
 }

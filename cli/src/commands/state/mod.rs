@@ -1,5 +1,8 @@
 //! `state`.
 
+mod export;
+pub mod served;
+
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
@@ -8,6 +11,7 @@ use squall_client::Client;
 use squall_console::views;
 use squall_protocol::job::JobRef;
 use squall_protocol::manager::{ListState, ReadState, RemoveState};
+use squall_protocol::master::Record;
 use squall_protocol::units::format_size;
 use squall_protocol::{Name, TenantName};
 use squall_state::{Bucket, Checkpoint};
@@ -33,7 +37,7 @@ impl Command {
     pub async fn execute(self, client: &Client, json: bool) -> Result<()> {
         match self {
             Self::List { tenant } => list(client, tenant, json).await,
-            Self::Export(job) => super::export::export(client, job.into()).await,
+            Self::Export(job) => export::export(client, job.into()).await,
             Self::Remove(job) => {
                 let job = JobRef::from(job);
                 let objects = Objects::find(client, &job).await;
@@ -47,20 +51,23 @@ impl Command {
     }
 }
 
+fn bucket_of(record: &Record) -> Option<String> {
+    Stored::decode(&record.bytes).ok()?.bucket().map(str::to_owned)
+}
+
 /// A job's state in a bucket, which stays there when the cluster forgets it.
 pub struct Objects(String, TenantName, Name);
 
 impl Objects {
     pub async fn find(client: &Client, job: &JobRef) -> Option<Self> {
         let (tenant, record) = client.call(ReadState { job: job.clone() }).await.ok()?;
-        let url = Stored::decode(&record.bytes).ok()?.bucket()?.to_owned();
-        Some(Self(url, tenant, job.name.clone()))
+        Some(Self(bucket_of(&record)?, tenant, job.name.clone()))
     }
 
     /// Call once the job has ended. The managers have no keys to a bucket, so this uses the caller's.
     pub async fn delete(self) {
         let Self(url, tenant, name) = self;
-        let number = jiff::Timestamp::now().as_millisecond() as u64;
+        let number = output::now();
         let nothing = Checkpoint { number, ..Checkpoint::default() };
         let emptied = async { Bucket::open(&url, &tenant, &name)?.collect(&nothing).await };
         if let Err(error) = emptied.await {
