@@ -69,6 +69,9 @@ impl LogReader {
 
 impl LogFilter {
     fn apply(&self, chunk: &mut LogChunk) {
+        if chunk.is_gap() {
+            return;
+        }
         if self.stderr.is_some_and(|stderr| stderr != chunk.stderr) {
             chunk.bytes.clear();
         } else if let Some(name) = &self.component {

@@ -308,3 +308,17 @@ pub struct LogChunk {
     pub stderr: bool,
     pub bytes: Vec<u8>,
 }
+
+impl LogChunk {
+    const GAP: &str = "squall: logs from node ";
+
+    /// Stands in for the logs of a node that cannot be read. No filter hides it.
+    pub fn gap(at: UnixMillis, node: &str, cause: impl std::fmt::Display) -> Self {
+        let bytes = format!("{}{node} are missing: {cause}\n", Self::GAP).into_bytes();
+        Self { at, role: ContainerRole::Master, slot: 0, stderr: true, bytes }
+    }
+
+    pub fn is_gap(&self) -> bool {
+        self.role == ContainerRole::Master && self.bytes.starts_with(Self::GAP.as_bytes())
+    }
+}

@@ -62,6 +62,9 @@ impl Logs {
 fn print(chunk: &LogChunk, json: bool, prefix: bool) -> Result<()> {
     if json {
         LogLine::all_in(chunk).try_for_each(|line| output::line(json!(line)))
+    } else if chunk.is_gap() {
+        output::note(String::from_utf8_lossy(&chunk.bytes).trim_end());
+        Ok(())
     } else if prefix {
         LogLine::all_in(chunk).try_for_each(|LogLine { role, slot, line, .. }| {
             output::line(format_args!("{role}-{slot} | {line}"))

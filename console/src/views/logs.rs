@@ -43,7 +43,7 @@ pub struct Containers {
 
 impl Containers {
     pub fn wrote(self, chunk: &LogChunk) -> bool {
-        self.role == chunk.role && self.slot.is_none_or(|slot| slot == chunk.slot)
+        chunk.is_gap() || (self.role == chunk.role && self.slot.is_none_or(|it| it == chunk.slot))
     }
 }
 

@@ -7,7 +7,6 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use squall_protocol::agent::ReadLogs;
-use squall_protocol::container::ContainerRole;
 use squall_protocol::job::{LogChunk, LogQuery};
 use squall_protocol::manager::{Logs, Tap};
 use squall_protocol::master::Sample;
@@ -100,8 +99,7 @@ impl Relay<'_> {
     fn gap(&self, node: NodeId, error: &Error) -> LogChunk {
         let state = &self.server.replica.read().state;
         let name = state.nodes.get(&node).map_or(node.to_string(), |n| n.spec.name.to_string());
-        let bytes = format!("squall: logs from node {name} are missing: {error}\n").into_bytes();
-        LogChunk { at: now().unix, role: ContainerRole::Master, slot: 0, stderr: true, bytes }
+        LogChunk::gap(now().unix, &name, error)
     }
 
     /// Sends what is already written, oldest first, and then an empty reply. Returns the sources

@@ -27,3 +27,13 @@ fn a_follower_gets_lines_as_they_come_and_misses_none_at_the_end() {
     let numbers: String = (1..=20_000).map(|number| format!("{number}\n")).collect();
     assert!(follower.wait().stdout == format!("one\ntwo\n{numbers}"));
 }
+
+#[test]
+fn a_node_that_cannot_be_read_is_named_whatever_the_filter() {
+    let mut cluster = squall!().cluster().start();
+    assert_eq!(output_of(&cluster, "job", "echo hello"), "hello\n");
+    cluster.agents[0].kill();
+    let output = cluster.run(&["logs", "job", "--only", "stdout", "--container", "task"]);
+    assert_eq!(output.stdout, "");
+    assert!(output.stderr.contains("logs from node agent-0 are missing"), "{}", output.stderr);
+}

@@ -120,7 +120,7 @@ fn printed(cluster: &Cluster) -> BTreeSet<String> {
     cluster.wait_for_state("job", "succeeded");
     // The job can end before an agent that was restarted has connected.
     wait_until("the logs of every node", || {
-        !cluster.ok(&["logs", "job", "--only", "stderr"]).contains("squall: logs from node")
+        !cluster.run(&["logs", "job", "--only", "stdout"]).stderr.contains("squall: logs from node")
     });
     let output = cluster.output("job");
     output
