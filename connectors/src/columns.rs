@@ -1,8 +1,10 @@
 //! Picks fields that are named at run time out of a row, and builds tuples without copying.
 
+use std::ops::Range;
+
 use anyhow::Context;
 use squall_topology::value::Cell;
-use squall_topology::{Output, Result, Row, Streams, Tuple};
+use squall_topology::{Output, Result, Row, Streams, Tuple, ValueRef};
 
 /// Named fields, and their place in each of a bolt's inputs once that is known.
 #[derive(Clone, Debug)]
@@ -59,4 +61,17 @@ impl<T: Tuple> Tuple for Appended<'_, T> {
     fn cell(&self, index: usize) -> Cell<'_> {
         if index < self.0.width() { self.0.cell(index) } else { self.1 }
     }
+}
+
+/// Text and bytes go as they are, and other values as JSON.
+#[inline]
+pub(crate) fn append(value: ValueRef, buffer: &mut Vec<u8>) -> Result<Option<Range<usize>>> {
+    let start = buffer.len();
+    match value {
+        ValueRef::Null => return Ok(None),
+        ValueRef::Text(text) => buffer.extend_from_slice(text.as_bytes()),
+        ValueRef::Bytes(bytes) => buffer.extend_from_slice(bytes),
+        other => other.write_json(buffer)?,
+    }
+    Ok(Some(start..buffer.len()))
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use squall_topology::{Result, Row, Streams, ValueRef};
 
-use crate::columns::Columns;
+use crate::columns::{Columns, append};
 
 /// A place in a buffer. `None` is a null.
 pub type Span = Option<Range<usize>>;
@@ -39,17 +39,4 @@ impl Encoder {
         };
         Ok([key, payload])
     }
-}
-
-/// Text and bytes go as they are, and other values as JSON.
-#[inline]
-fn append(value: ValueRef, buffer: &mut Vec<u8>) -> Result<Span> {
-    let start = buffer.len();
-    match value {
-        ValueRef::Null => return Ok(None),
-        ValueRef::Text(text) => buffer.extend_from_slice(text.as_bytes()),
-        ValueRef::Bytes(bytes) => buffer.extend_from_slice(bytes),
-        other => other.write_json(buffer)?,
-    }
-    Ok(Some(start..buffer.len()))
 }

@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use squall_tests::{RedisServer, Security};
 
 use super::{kafka, timed};
 use crate::Bench;
-use crate::control::{Offline, offline};
+use crate::control::{Offline, offline, run};
 use crate::peers::flink::{FLINK, Flink};
 use crate::peers::jvm::Tuning;
 use crate::peers::{Peer, Rivals};
@@ -28,7 +28,7 @@ fn contest(bench: &Bench, network: Option<&Offline>) -> Result<Vec<Row>> {
     let ((_broker, kafka), redis) = (kafka::start(), RedisServer::start(Security::Open));
     let tool = |action: &str, more: &[&str]| {
         let mut command = Command::new(bench.binary("ad-analytics")?);
-        succeed(command.args([action, &kafka.address, &redis.url()]).args(more))
+        run(command.args([action, &kafka.address, &redis.url()]).args(more))
     };
     let events = (EVENTS / bench.shrink).max(1000);
     tool("generate", &[&events.to_string()])?;
@@ -60,7 +60,7 @@ fn contest(bench: &Bench, network: Option<&Offline>) -> Result<Vec<Row>> {
             let mut job = Command::new(bench.binary("squall")?);
             job.args(["run", EXAMPLE, "--var", &format!("KAFKA={}", kafka.address)]);
             job.args(["--var", &format!("REDIS={}", redis.url())]);
-            succeed(job.args(["--var", &format!("GROUP=run-{group}")]))
+            run(job.args(["--var", &format!("GROUP=run-{group}")])).map(drop)
         })?);
         rivals.take_turns()?;
     }
@@ -73,10 +73,4 @@ fn contest(bench: &Bench, network: Option<&Offline>) -> Result<Vec<Row>> {
         )
     };
     Ok([rows(0, "k events/s", None), rows(1, "k events per engine CPU-second", Some(3.0))].concat())
-}
-
-fn succeed(command: &mut Command) -> Result<()> {
-    let output = command.output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{beside_client, timed};
 use crate::Bench;
+use crate::control::run;
 use crate::report::Row;
 
 const ROWS: u64 = 10_000_000;
@@ -48,9 +49,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let our_write = |rows: u64| {
         written(rows, &|out| {
             let mut job = bench.run_job("bench-jobs")?;
-            let output = job.arg("write-csv").arg(out).arg(rows.to_string()).args(REST).output()?;
-            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-            Ok(())
+            run(job.arg("write-csv").arg(out).arg(rows.to_string()).args(REST)).map(drop)
         })
     };
     let their_write = |rows| written(rows, &|out| write(&out.join("all.csv"), rows));

@@ -17,6 +17,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use crate::Bench;
+use crate::control::run;
 use crate::report::{Row, Sample, Unit};
 
 pub const WORKLOADS: &[crate::Workload] =
@@ -72,9 +73,7 @@ fn run_manifest(bench: &Bench, manifest: &str) -> Result<(String, f64)> {
     fs::write(folder.path().join("job.yaml"), manifest)?;
     let mut command = Command::new(bench.binary("squall")?);
     command.env("SQUALL_SECRET_RABBITMQ", squall_tests::RabbitMqServer::PASSWORD);
-    let (output, seconds) = timed(|| Ok(command.arg("run").arg(folder.path()).output()?))?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok((String::from_utf8(output.stdout)?, seconds))
+    timed(|| run(command.arg("run").arg(folder.path())))
 }
 
 /// Runs one bolt on the numbers below `count`, in `n`, each with [`LINE`] in `line`.

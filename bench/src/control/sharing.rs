@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::fs;
 
 use anyhow::{Result, ensure};
-use hashbrown::HashMap;
 use serde_json::json;
 
 use super::meter::{Stopwatch, cpu_seconds, pause, with_descendants};
@@ -90,9 +89,7 @@ pub fn neighbour(stage: &Stage) -> Result<Vec<Row>> {
 
 /// As `word-count` prints them.
 fn most_frequent(text: &str) -> String {
-    let mut counts = HashMap::<_, u64>::new();
-    text.split_ascii_whitespace().for_each(|word| *counts.entry(word).or_default() += 1);
-    let mut counts = Vec::from_iter(counts);
+    let mut counts = Vec::from_iter(corpus::count(text));
     counts.sort_by_key(|&(_, count)| Reverse(count));
     counts[..10].iter().map(|(word, count)| format!("{count}\t{word}\n")).collect()
 }

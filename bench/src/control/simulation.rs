@@ -16,7 +16,7 @@ use squall_client::Client;
 use squall_client::config::Config;
 use squall_protocol::access::{Credentials, Token, TokenRole};
 use squall_protocol::agent::{AgentUpdate, GrantChange, HEARTBEAT_INTERVAL, NodeSpec};
-use squall_protocol::container::{Artifacts, Executable, NodeGrant, Process};
+use squall_protocol::container::NodeGrant;
 use squall_protocol::job::{JobRef, JobSpec, Unit};
 use squall_protocol::manager::{
     CreateToken, ListNodes, Provision, Purpose, Redeem, RunJob, ServeNode, Submit,
@@ -102,23 +102,8 @@ impl Simulation {
     pub async fn submit(&self, jobs: usize) -> Result<()> {
         let (file, program) = (tempfile::NamedTempFile::new()?, BlobHash(blake3::hash(&[]).into()));
         self.admin.upload(None, program, file.path()).await?;
-        let spec = JobSpec {
-            priority: 0,
-            artifacts: Artifacts { program, files: None },
-            master: Process {
-                executable: Executable::Program,
-                args: Vec::new(),
-                env: BTreeMap::new(),
-                definition: Vec::new(),
-            },
-            master_resources: CONTAINER,
-            smallest_unit: Unit { each: CONTAINER, count: 1, placement: Default::default() },
-            layout: Default::default(),
-            singleton: false,
-            outline: Default::default(),
-            functions: Default::default(),
-            secrets: BTreeSet::new(),
-        };
+        let unit = Unit { each: CONTAINER, count: 1, placement: Default::default() };
+        let spec = JobSpec { master_resources: CONTAINER, ..JobSpec::plain(program, unit) };
         let submit = async |number| {
             let job = JobRef { tenant: None, name: format!("job-{number}").parse()? };
             self.admin

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::Bench;
+use crate::control::run;
 use crate::peers::{Rivals, storm};
 use crate::report::{Row, Sample, Unit};
 
@@ -52,9 +53,9 @@ fn python(bench: &Bench) -> Result<PathBuf> {
     let environment = bench.cache()?.join("pystorm");
     let python = environment.join("bin/python");
     if !python.exists() {
-        stdout(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+        run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
     }
-    stdout(Command::new(&python).args(["-m", "pip", "install", "pystorm==3.1.4"]))?;
+    run(Command::new(&python).args(["-m", "pip", "install", "pystorm==3.1.4"]))?;
     Ok(python)
 }
 
@@ -65,7 +66,7 @@ fn under_squall(bench: &Bench, python: &Path, folder: &Path, task_ids: bool) -> 
         format!("--var=tuples={}", bench.shrunk(TUPLES)),
         format!("--var=task_ids={task_ids}"),
     ]);
-    let result: Value = serde_json::from_str(&stdout(&mut command)?)?;
+    let result: Value = serde_json::from_str(&run(&mut command)?)?;
     result["sum"].as_u64().zip(result["seconds"].as_f64()).context("the bolt gave no result")
 }
 
@@ -95,10 +96,4 @@ fn alone(tuples: u64, python: &Path, folder: &Path, task_ids: bool) -> Result<(u
     let output = fs::read_to_string(output)?;
     let result = output.lines().rfind(|line| line.contains("\"result\"")).context("no result")?;
     Ok(serde_json::from_value(serde_json::from_str::<Value>(result)?["tuple"].take())?)
-}
-
-fn stdout(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("{command:?}"))?;
-    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
 }

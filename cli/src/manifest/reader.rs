@@ -285,6 +285,10 @@ impl<'a> Section<'a> {
         self.get_or_null(key).filter(|item| !matches!(item.node.kind, Kind::Null))
     }
 
+    pub fn flag(&self, key: &str, usual: bool) -> Option<bool> {
+        self.get(key).map_or(Some(usual), Item::flag)
+    }
+
     pub fn get_or_null(&self, key: &str) -> Option<Item<'a>> {
         self.items.iter().find(|item| item.key == key).copied()
     }

@@ -85,10 +85,8 @@ impl Directory for PostgresLookup {
             table.name,
             Vec::from_iter(matches).join(" AND "),
         );
-        let mut trial = Rows::default();
-        trial.push(self.key.iter().map(|_| None));
-        let tried = trial.send(postgres, &self.statement, 0..0);
-        tried.map(drop).with_context(|| format!("cannot read the table {}", table.name))
+        Rows::try_out(postgres, &self.statement, self.key.len())
+            .with_context(|| format!("cannot read the table {}", table.name))
     }
 
     /// Each value ends with a NUL, which none can hold.

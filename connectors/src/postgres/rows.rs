@@ -32,6 +32,11 @@ impl Rows {
         self.columns.iter().map(move |column| column[row].as_deref())
     }
 
+    /// Runs a statement on no rows of this width, to find what it lacks.
+    pub fn try_out(postgres: &mut Connection, sql: &str, width: usize) -> Result<()> {
+        Self { columns: vec![Vec::new(); width] }.send(postgres, sql, 0..0).map(drop)
+    }
+
     /// Runs a statement that reads [`given_rows`](super::catalog::given_rows).
     pub fn send(
         &self,

@@ -173,10 +173,8 @@ impl Sink for PostgresSink {
         self.key_places = self.key.iter().filter_map(place).collect();
         self.statement = self.statement(&table.name);
         // With no rows, so that a missing index or privilege fails the job as it starts.
-        let mut trial = Rows::default();
-        trial.push(self.columns.iter().map(|_| None));
-        let tried = trial.send(postgres, &self.statement, 0..0);
-        tried.map(drop).with_context(|| format!("cannot write to the table {}", table.name))
+        Rows::try_out(postgres, &self.statement, self.columns.len())
+            .with_context(|| format!("cannot write to the table {}", table.name))
     }
 
     fn add(&mut self, row: Row, batch: &mut Rows, _: &mut Output) -> Result<usize> {

@@ -25,8 +25,6 @@ pub use self::reader::Reader;
 pub(crate) const BOM: &str = "\u{feff}";
 /// Ctrl-Z, with which some Windows programs end a file.
 const END_MARK: u8 = 0x1a;
-/// What a tuple needs beside its record: its framing, and a dead letter's cause.
-const TUPLE_MARGIN_BYTES: usize = 64 << 10;
 
 /// How to read documents.
 #[derive(Clone, Debug)]
@@ -46,7 +44,7 @@ impl Reading {
     /// Limits a record to what the job's tuples can hold.
     pub fn fit(&mut self, context: &TaskContext) {
         let max_tuple_bytes = context.plan().settings.max_tuple_bytes;
-        self.max_record_bytes = max_tuple_bytes - TUPLE_MARGIN_BYTES.min(max_tuple_bytes / 2);
+        self.max_record_bytes = crate::source::room_for_record(max_tuple_bytes);
     }
 }
 

@@ -1,9 +1,9 @@
 //! Text with a tuple's fields in it, such as the key `campaign:{id}`.
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use squall_topology::{Result, Row, Streams, ValueRef};
 
-use crate::columns::Columns;
+use crate::columns::{Columns, append};
 
 const WHOLE_TUPLE: &str = "*";
 
@@ -122,13 +122,7 @@ fn between<'a>(text: &'a str, open: &str, close: &str) -> Option<(&'a str, &'a s
 
 #[inline]
 fn write(name: &str, value: ValueRef, out: &mut Vec<u8>) -> Result<()> {
-    match value {
-        ValueRef::Null => bail!("field `{name}` is null"),
-        ValueRef::Text(text) => out.extend_from_slice(text.as_bytes()),
-        ValueRef::Bytes(bytes) => out.extend_from_slice(bytes),
-        other => other.write_json(out)?,
-    }
-    Ok(())
+    append(value, out)?.map(drop).with_context(|| format!("field `{name}` is null"))
 }
 
 #[cfg(test)]

@@ -6,12 +6,10 @@ use anyhow::{anyhow, bail, ensure};
 use squall_topology::value::{Cell, Member, ToValue};
 use squall_topology::{DEFAULT_STREAM, Result, Streams, Tuple, ValueRef};
 
-use super::{Record, text_or_bytes};
+use super::{Record, room_for_record, text_or_bytes};
 use crate::{DEAD_LETTER_STREAM, Members, OnFailure};
 
 const PAYLOAD_FIELD: &str = "value";
-/// What a tuple needs beside its payload: its framing, its details, and a dead letter's cause.
-const TUPLE_MARGIN_BYTES: usize = 64 << 10;
 /// What a dead letter keeps of a payload that no tuple can hold.
 const EXCERPT_BYTES: usize = 1 << 10;
 
@@ -75,7 +73,7 @@ impl<R: Record> Decoder<R> {
     }
 
     pub fn fit_into(&mut self, max_tuple_bytes: usize) {
-        self.max_payload_bytes = max_tuple_bytes - TUPLE_MARGIN_BYTES.min(max_tuple_bytes / 2);
+        self.max_payload_bytes = room_for_record(max_tuple_bytes);
     }
 
     pub fn declare(&self, streams: &mut Streams) -> Result<()> {

@@ -37,6 +37,11 @@ pub fn identity(context: &TaskContext) -> String {
     format!("squall.{tenant}.{job}.{}", context.component().name)
 }
 
+/// The longest record that leaves a tuple room for its details and a dead letter's cause.
+pub(crate) fn room_for_record(max_tuple_bytes: usize) -> usize {
+    max_tuple_bytes - (64 << 10).min(max_tuple_bytes / 2)
+}
+
 /// Text if it is UTF-8.
 #[inline]
 pub fn text_or_bytes(bytes: Option<&[u8]>) -> ValueRef<'_> {

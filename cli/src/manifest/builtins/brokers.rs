@@ -5,7 +5,7 @@ use squall_connectors::rabbitmq::{RabbitMq, RabbitMqSink, RabbitMqSpout};
 use squall_connectors::remote::Batched;
 use squall_topology::{Guarantee, ValueRef};
 
-use super::decoding::{FIELDS, FORMAT, decoding};
+use super::decoding::{DECODED, FIELDS, FORMAT, decoding};
 use super::remote::{BATCH, LINGER, PASSWORD, TLS, USER, limits, login, pem, secret, server};
 use super::{Builtin, Setting};
 use crate::manifest::component::{Role, Slot};
@@ -19,7 +19,6 @@ const VALUE: Setting = ("value", "The field to send. Default: the whole tuple, a
 /// How the names of librdkafka's properties end, if they hold a credential.
 const PRIVATE_PROPERTIES: [&str; 6] =
     ["password", "passphrase", "secret", "key.pem", "jaas.config", "oauthbearer.config"];
-const DECODED: &str = "value, or the members in `fields`; then those in `metadata`";
 
 pub const BUILTINS: &[Builtin] = &[
     Builtin {
@@ -112,10 +111,6 @@ fn optional_word<'a>(with: &Section<'a>, key: &str) -> Option<Option<&'a str>> {
     with.get(key).map_or(Some(None), |item| item.word().map(Some))
 }
 
-fn flag(with: &Section, key: &str, usual: bool) -> Option<bool> {
-    with.get(key).map_or(Some(usual), Item::flag)
-}
-
 fn cluster(with: &Section) -> Option<Kafka> {
     let brokers = with.require("brokers").and_then(|item| match item.any().is_array() {
         true => Some(item.names()?.join(",")),
@@ -156,7 +151,7 @@ fn kafka_spout(with: &Section, slot: &mut Slot) -> Option<()> {
     let topics = with.require("topic").and_then(Item::names);
     let group = with.require("group").and_then(Item::word);
     let start = with.get("start").map_or(Some(Start::Earliest), start);
-    let (follows, skips) = (flag(with, "follow", true), flag(with, "skip_gaps", false));
+    let (follows, skips) = (with.flag("follow", true), with.flag("skip_gaps", false));
     let (topics, group) =
         (Vec::from_iter(topics?.into_iter().map(str::to_owned)), group?.to_owned());
     let (kafka, decoding, start, follows, skips) = (kafka?, decoding?, start?, follows?, skips?);
@@ -196,7 +191,7 @@ fn rabbitmq_spout(with: &Section, slot: &mut Slot) -> Option<()> {
     let queue = with.require("queue").and_then(Item::word).map(str::to_owned);
     let usual = Some(RabbitMqSpout::DEFAULT_PREFETCH);
     let prefetch = with.get("prefetch").map_or(usual, |item| item.integer(1..=u16::MAX));
-    let (requeues, follows) = (flag(with, "requeue", false), flag(with, "follow", true));
+    let (requeues, follows) = (with.flag("requeue", false), with.flag("follow", true));
     let (rabbit, decoding, queue, prefetch) = (rabbit?, decoding?, queue?, prefetch?);
     let (requeues, follows) = (requeues?, follows?);
     slot.spout(move || {

@@ -6,6 +6,7 @@ use super::Setting;
 use crate::manifest::component::Slot;
 use crate::manifest::reader::{Item, Section};
 
+pub const DECODED: &str = "value, or the members in `fields`; then those in `metadata`";
 pub const FORMAT: Setting =
     ("format", "text, bytes or json. Default: json if `fields` is given, or text");
 pub const FIELDS: Setting = ("fields", "The JSON members to emit, such as [id, user.name]");

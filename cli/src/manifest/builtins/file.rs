@@ -53,7 +53,7 @@ pub const BUILTINS: &[Builtin] = &[
 
 fn spout(with: &Section, slot: &mut Slot) -> Option<()> {
     let (format, encoding) = (records::format(with), records::encoding(with));
-    let follow = with.get("follow").map_or(Some(false), Item::flag);
+    let follow = with.flag("follow", false);
     let item = with.require("path")?;
     let path = item.text()?;
     let mut spout = FileSpout::new(path.reveal_os()).format(format?).on_failure(slot.on_failure);

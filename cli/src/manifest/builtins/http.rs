@@ -41,7 +41,7 @@ fn spout(with: &Section, slot: &mut Slot) -> Option<()> {
     let listen = with.require("listen").and_then(address);
     let token = with.require("token").and_then(secret);
     let tls = with.get("tls").map(identity);
-    let plaintext = with.get("plaintext").map_or(Some(false), Item::flag);
+    let plaintext = with.flag("plaintext", false);
     let (format, encoding) = (records::format(with), records::encoding(with));
     let max_body = with.get("max_body").and_then(|item| item.parse(parse_size));
     let max_requests = with.get("max_requests").and_then(|item| item.integer(1..=1 << 20));

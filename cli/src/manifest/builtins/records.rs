@@ -45,7 +45,7 @@ pub fn format(with: &Section) -> Option<Format> {
         Kind::JsonLines => Some(Format::json_lines(fields()?)),
         Kind::Csv => {
             let numbers = with.get("numbers").map_or(Some(Vec::new()), Item::names);
-            let header = with.get("header").map_or(Some(true), Item::flag);
+            let header = with.flag("header", true);
             let skipped = with.get("skip_lines").map_or(Some(0), |it| it.integer(0..=1_000_000));
             let separator = with.get("separator").map(separator);
             let csv = Csv::new(fields()?).numbers(numbers?).header(header?).skip_lines(skipped?);

@@ -3,7 +3,7 @@
 use squall_connectors::redis::{Redis, RedisLookup, RedisSink, RedisSpout, RedisStream, Start};
 use squall_connectors::remote::Template;
 
-use super::decoding::{FIELDS, FORMAT, decoding};
+use super::decoding::{DECODED, FIELDS, FORMAT, decoding};
 use super::remote::{self, BATCH, LINGER, PASSWORD, TLS, USER, optional_text};
 use super::stores::{self, pairs, template};
 use super::{Builtin, Setting};
@@ -17,7 +17,7 @@ pub const BUILTINS: &[Builtin] = &[
         name: "redis",
         role: Role::Spout,
         about: "Reads a Redis stream as a consumer group",
-        emits: "value, or the members in `fields`; then those in `metadata`",
+        emits: DECODED,
         settings: &[
             URL,
             ("stream", "The stream's key. Required"),
@@ -91,7 +91,7 @@ fn spout(with: &Section, slot: &mut Slot) -> Option<()> {
     let (group, field) = (optional_text(with, "group"), optional_text(with, "payload"));
     let starts = [("earliest", Start::Earliest), ("latest", Start::Latest)];
     let start = with.get("start").map_or(Some(Start::Earliest), |item| item.choice(&starts));
-    let follow = with.get("follow").map_or(Some(true), Item::flag);
+    let follow = with.flag("follow", true);
     let batch = with.get("batch").map(|item| item.integer(1..=100_000));
     let usual = RedisStream::new(with.require("stream")?.word()?);
     let batch = batch.unwrap_or(Some(usual.batch))?;

@@ -82,7 +82,7 @@ where
     S: KeyValueStore + Clone + Send + Sync,
 {
     let (key, measures) = (with.require("key").and_then(template), windows::measures(with));
-    let backup = with.get("backup").map_or(Some(true), Item::flag)?;
+    let backup = with.flag("backup", true)?;
     let (store, key, fold) = (store?, key?.to_owned(), Measured::new(measures?));
     slot.bolt(move || Persistent::new(store.clone(), key.as_str(), fold.clone()).backup(backup));
     Some(())
