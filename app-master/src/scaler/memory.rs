@@ -17,6 +17,8 @@ const REGRETS_LAST: UnixMillis = 1800 * SECOND;
 const MOST_REGRETS: u32 = 5;
 /// New tasks have helped if they added this share of what the old ones each did.
 const WORTHWHILE: f64 = 0.25;
+/// Follows a component's name, which has no control characters, in the key of a size it outgrew.
+const OUTGROWN: char = '\n';
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
@@ -29,7 +31,8 @@ pub struct Memory {
     shrunk_at: Option<UnixMillis>,
     /// How many in a row, and when the last was.
     regrets: Option<(u32, UnixMillis)>,
-    /// By component: how it did before it was last doubled.
+    /// By component: how it did before it was last doubled; and, under [`OUTGROWN`], the most that
+    /// it could do before it last grew.
     trials: BTreeMap<String, Trial>,
 }
 
@@ -78,7 +81,10 @@ impl Memory {
         } else if workers.is_some_and(|it| it != present) || parallelism.iter().any(differs) {
             self.failed_at = Some(now);
         }
-        self.trials.retain(|_, trial| within(HOLD, trial.at, now));
+        let longer = HOLD * self.caution(now) as UnixMillis;
+        self.trials.retain(|key, trial| {
+            within(if key.ends_with(OUTGROWN) { longer } else { HOLD }, trial.at, now)
+        });
         !self.failed_at.is_some_and(|at| within(HOLD, at, now))
     }
 
@@ -128,6 +134,19 @@ impl Memory {
             self.trials.insert(name.to_owned(), Trial { tasks, rate, at: now });
         }
         !was_futile
+    }
+
+    /// These tasks were too few, and could handle no more than `rate`.
+    pub(super) fn note_outgrown(&mut self, name: &str, tasks: u32, rate: f64, now: UnixMillis) {
+        if rate > 0.0 {
+            self.trials.insert(format!("{name}{OUTGROWN}"), Trial { tasks, rate, at: now });
+        }
+    }
+
+    /// How many tasks this rate would saturate, going by the size last outgrown. Zero if unknown.
+    pub(super) fn saturated_by(&self, name: &str, rate: f64) -> f64 {
+        let outgrown = self.trials.get(&format!("{name}{OUTGROWN}"));
+        outgrown.map_or(0.0, |then| f64::from(then.tasks) * rate / then.rate)
     }
 
     pub(super) fn forget_trial(&mut self, name: &str) {

@@ -1,7 +1,8 @@
 //! Decides how many tasks and workers a topology with bounds should have.
 //!
 //! A saturated component hides how much more it is asked for, so it doubles until it keeps up. One
-//! with time to spare shows what it needs, and is cut to that in one step.
+//! with time to spare shows what it needs, and is cut to that in one step. Spare time can mislead,
+//! so it is never cut to a size that its last growth showed to be too small for its present load.
 
 mod memory;
 #[cfg(test)]
@@ -86,9 +87,9 @@ impl Scaler {
         if tasks != present {
             memory.note_growth(now);
         } else if self.samples.len() == SHRINK_AFTER * memory.caution(now)
-            && self.shrunk(low, if is_settling { TARGET } else { CLEARLY_SPARE }) != present
+            && self.shrunk(low, if is_settling { TARGET } else { CLEARLY_SPARE }, memory) != present
         {
-            tasks = self.shrunk(SETTLING_BAND.0, TARGET);
+            tasks = self.shrunk(SETTLING_BAND.0, TARGET, memory);
             memory.note_shrinking(now);
         }
         let workers = self.workers_for(&tasks, memory.most_workers(now));
@@ -121,7 +122,10 @@ impl Scaler {
             } else if memory.begin_trial(&component.name, tasks, rate, now) {
                 wanted[index] *= 2.0;
                 doubling.extend(&self.sources[index]);
+            } else {
+                continue;
             }
+            memory.note_outgrown(&component.name, tasks, rate / busy, now);
         }
         // Others on the same path may get twice the tuples too, and must not be the next to stall.
         for (index, component) in components.iter().enumerate() {
@@ -134,11 +138,15 @@ impl Scaler {
         wanted.into_iter().enumerate().map(|(index, tasks)| self.bounded(index, tasks)).collect()
     }
 
-    fn shrunk(&self, low: f64, target: f64) -> Vec<u32> {
+    fn shrunk(&self, low: f64, target: f64, memory: &Memory) -> Vec<u32> {
         let shrunk = self.plan.components.iter().enumerate().map(|(index, component)| {
-            let peak = self.samples.iter().map(|all| all[index].busy).fold(0.0, f64::max);
-            let share = if peak < low { peak / target } else { 1.0 };
-            self.bounded(index, (component.tasks.len() as f64 * share).ceil())
+            let peak = |of: fn(&Sample) -> f64| {
+                self.samples.iter().map(|all| of(&all[index])).fold(0.0, f64::max)
+            };
+            let (tasks, busy) = (component.tasks.len() as f64, peak(|it| it.busy));
+            let share = if busy < low { busy / target } else { 1.0 };
+            let fewest = memory.saturated_by(&component.name, peak(|it| it.rate)) / SETTLING_BAND.1;
+            self.bounded(index, (tasks * share).max(fewest.min(tasks)).ceil())
         });
         shrunk.collect()
     }

@@ -25,6 +25,8 @@ struct Model {
     quota: u32,
     room: u32,
     shows_lag: bool,
+    /// How much of its work shows in the capacity of a bolt that is not saturated.
+    candour: f64,
     backlog: f64,
     seconds: f64,
     memory: Memory,
@@ -42,6 +44,7 @@ impl Model {
             workers: 1,
             quota: u32::MAX,
             room: u32::MAX,
+            candour: 1.0,
             backlog: 0.0,
             seconds: 0.0,
             memory: Memory::default(),
@@ -72,10 +75,9 @@ impl Model {
         self.seconds += seconds;
         let spout =
             Sample { busy: 0.01, rate, lag: self.shows_lag.then_some(self.backlog.round()) };
-        [spout]
-            .into_iter()
-            .chain(can.map(|can| Sample { busy: rate / can, rate, lag: None }))
-            .collect()
+        let shown = |busy: f64| if busy < SATURATED { busy * self.candour } else { busy };
+        let bolts = can.map(|can| Sample { busy: shown(rate / can), rate, lag: None });
+        [spout].into_iter().chain(bolts).collect()
     }
 
     /// Gives the seconds into the run at which the job changed, and by how many tasks.
@@ -140,6 +142,21 @@ fn a_load_that_keeps_swinging_is_soon_left_its_peak_size() {
         // The load falls 15 to 75 times.
         let shrinkings = changes.iter().filter(|&&(_, added)| added < 0);
         assert!(shrinkings.count() <= 5, "seed {seed}: {changes:?}");
+    }
+}
+
+#[test]
+fn a_bolt_that_only_looks_idle_is_not_cut_to_a_size_that_the_same_load_saturated() {
+    for seed in 0..SEEDS {
+        let mut model = Model { candour: 0.3, speeds: [100.0, 1e6], ..Model::new(seed) };
+        let up = model.run(180.0, |_| 700.0);
+        let mut since_shrinking = up.iter().skip_while(|&&(_, added)| added > 0);
+        assert!(since_shrinking.all(|&(_, added)| added < 0), "seed {seed}: {up:?}");
+        assert!(model.backlog < 1.0 && (8..=10).contains(&model.tasks[0]), "seed {seed}: {up:?}");
+
+        let down = model.run(90.0, |_| 175.0);
+        assert!(matches!(down[..], [(..=60.0, ..0)]), "seed {seed}: {down:?}");
+        assert_eq!(model.tasks, [3, 1], "seed {seed}");
     }
 }
 
