@@ -1,6 +1,7 @@
 //! A spout's task: it pulls messages, and follows each until it is acked or has failed.
 
 mod progress;
+mod stopwatch;
 mod transaction;
 mod watermark;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use squall_topology::engine::{AnySpout, Emitter, Marker, Root};
 use squall_topology::{Failure, Guarantee, Next, SpoutOutput, TaskId};
 
+use self::stopwatch::{Lap, Stopwatch};
 use self::transaction::Transactions;
 use self::watermark::SpoutWatermark;
 use super::guard::guard;
@@ -44,6 +46,7 @@ pub struct SpoutTask {
     spout: Option<Box<dyn AnySpout>>,
     out: SpoutOutput,
     ledger: Ledger,
+    stopwatch: Stopwatch,
     window: Window,
     active: bool,
     due: Due,
@@ -87,6 +90,7 @@ impl SpoutTask {
             spout: None,
             out: SpoutOutput::new(&post.board.plan, emitter, first),
             ledger: Ledger::new(first, settings.message_timeout),
+            stopwatch: Stopwatch::new(first),
             window: Window::new(settings.max_pending, settings.message_timeout),
             active: false,
             due: Due::Now,
@@ -287,6 +291,9 @@ impl SpoutTask {
                 let index = root.since(credits[0].root) as usize;
                 credits[index].xor = u64::MAX;
             }
+            if !self.ids.is_empty() {
+                self.stopwatch.handle_flush(&self.ledger, now);
+            }
             self.ledger.open(&self.ids, credits, now, &mut self.acked);
             credits.clear();
         } else {
@@ -322,8 +329,10 @@ impl SpoutTask {
         for Verdicts { from, notices, credits } in arrived.drain(..) {
             notices.into_iter().for_each(|notice| self.heed(from, notice, now));
             let before = self.acked.len();
-            if let Some(age) = self.ledger.apply(&credits, now, &mut self.acked) {
-                self.post.station.tally.note_completed(self.acked.len() - before, age);
+            let note = |lap: Lap| self.post.station.tally.note_completed(lap.weight, lap.age);
+            let youngest =
+                self.stopwatch.apply(&mut self.ledger, &credits, now, &mut self.acked, note);
+            if let Some(age) = youngest {
                 self.window.completed(self.acked.len() - before, age, pending);
             }
         }
