@@ -8,6 +8,8 @@ const MAX_KINDS: usize = 50;
 const MAX_CAUSE_BYTES: usize = 2000;
 const MAX_SAMPLE_BYTES: usize = 1000;
 const MAX_BACKTRACE_BYTES: usize = 4000;
+/// A cause may bring its own backtrace after this, as a multilang child's and `anyhow`'s do.
+const BACKTRACE_HEADING: &str = "\n\nStack backtrace:\n";
 
 /// What is left of a cause without its particulars, so that "line 7" and "line 9" count together.
 pub fn error_kind(cause: &str) -> String {
@@ -48,13 +50,14 @@ impl ErrorLog {
         if full {
             self.forget_one();
         }
+        let backtrace = seen.cause.split_once(BACKTRACE_HEADING).map(|it| it.1).or(seen.backtrace);
         let report = ErrorReport {
             component: seen.component.to_owned(),
-            cause: cut(seen.cause, MAX_CAUSE_BYTES),
+            cause: cut_cause(seen.cause),
             count: seen.count,
             last_seen,
             sample: sample(),
-            backtrace: seen.backtrace.map(|backtrace| cut(backtrace, MAX_BACKTRACE_BYTES)),
+            backtrace: backtrace.map(|backtrace| cut(backtrace, MAX_BACKTRACE_BYTES)),
         };
         self.kinds.push((kind, report));
         !full
@@ -74,8 +77,9 @@ impl ErrorLog {
     }
 }
 
+/// Also leaves out its backtrace.
 pub fn cut_cause(cause: &str) -> String {
-    cut(cause, MAX_CAUSE_BYTES)
+    cut(cause.split_once(BACKTRACE_HEADING).map_or(cause, |it| it.0), MAX_CAUSE_BYTES)
 }
 
 fn cut(text: &str, bytes: usize) -> String {

@@ -6,9 +6,10 @@ use squall_topology::{Bolt, Guarantee, Kept, Output, Readiness, Result, Row, Tas
 
 use crate::Shell;
 use crate::backlog::{Backlog, Unread};
+use crate::cause::Cause;
 use crate::handshake::seconds;
 use crate::message::Emission;
-use crate::supervisor::{Event, Supervisor};
+use crate::supervisor::{Ending, Event, Supervisor};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long one turn of reading lasts, and how long a busy child's output is left to gather.
@@ -89,8 +90,10 @@ struct Task {
     held: BTreeMap<i64, (Kept, Instant)>,
     /// The latest ack waits for the child's next step, in case it goes on to anchor to that tuple.
     last_acked: Option<(i64, Kept)>,
-    /// The child's `error`, to be the cause of the `fail` that follows.
-    error: Option<String>,
+    /// The child's `error`, to be the cause of the `fail`s that follow.
+    error: Option<Cause>,
+    /// A tuple has failed of it, and so the job's errors have it.
+    error_is_listed: bool,
     /// pystorm follows an `error` with a `sync` that answers nothing.
     after_error: bool,
     /// The child's last act was to fail a tuple, which would explain its exit.
@@ -120,6 +123,7 @@ impl Task {
             held: BTreeMap::new(),
             last_acked: None,
             error: None,
+            error_is_listed: false,
             after_error: false,
             just_failed: false,
             tick_behind: 0,
@@ -270,25 +274,33 @@ impl Task {
                 None => self.child.wait(Duration::MAX),
             }
         }
+        self.close_error(out);
     }
 
     fn handle(&mut self, event: Event, out: &mut Output) {
         let after_error = std::mem::take(&mut self.after_error);
         match event {
+            Event::Emit(_) | Event::Ack(_) | Event::Error(_) => self.close_error(out),
+            Event::Sync if !after_error => self.close_error(out),
+            _ => {}
+        }
+        match event {
             Event::Started => self.heartbeat(),
             Event::Emit(emission) => self.emit(&emission, out),
             Event::Ack(id) => {
-                (self.error, self.just_failed) = (None, false);
+                self.just_failed = false;
                 if let Some(settled) = self.settle(&id, "acked", out) {
                     self.last_acked = Some(settled);
                 }
             }
             Event::Fail(id) => {
-                let cause =
-                    self.error.take().unwrap_or_else(|| "the child failed the tuple".into());
                 self.just_failed = true;
                 if let Some((_, kept)) = self.settle(&id, "failed", out) {
-                    kept.fail(cause);
+                    self.error_is_listed = true;
+                    match &self.error {
+                        Some(cause) => kept.fail(cause),
+                        None => kept.fail("the child failed the tuple"),
+                    }
                 }
             }
             Event::Sync => {
@@ -305,12 +317,18 @@ impl Task {
                 }
             }
             Event::Error(cause) => {
-                out.report(format_args!("the child reported: {cause}"), None);
-                (self.error, self.after_error) = (Some(cause), true);
+                (self.error, self.error_is_listed, self.after_error) = (Some(cause), false, true);
             }
             Event::Complaint(cause) => out.report(cause, None),
-            Event::Ended { cause, .. } => self.recover(&cause, out),
+            Event::Ended(cause, ending) => self.recover(&cause, ending, out),
             Event::Handled => {}
+        }
+    }
+
+    /// The child has moved on from its `error`, which is listed now unless a tuple failed of it.
+    fn close_error(&mut self, out: &mut Output) {
+        if let Some(cause) = self.error.take().filter(|_| !self.error_is_listed) {
+            out.report(format_args!("the child reported: {cause}"), None);
         }
     }
 
@@ -366,7 +384,7 @@ impl Task {
 
     /// Fails what the dead child was working on. The rest goes to the next child, so that one bad
     /// tuple does not use up the attempts of those behind it.
-    fn recover(&mut self, cause: &str, out: &mut Output) {
+    fn recover(&mut self, cause: &Cause, ending: Ending, out: &mut Output) {
         self.release_ack();
         let mut unread = self.backlog.reset();
         let queued = unread.len();
@@ -382,11 +400,15 @@ impl Task {
         }
         let spared = self.held.split_off(&frontier(&unread));
         let lost = std::mem::replace(&mut self.held, spared);
-        if lost.is_empty() {
+        let of_error = ending == Ending::OfItsError && self.error.take().is_some();
+        self.close_error(out);
+        if of_error && self.error_is_listed {
+            self.child.context.log(&cause.gist);
+        } else if lost.is_empty() {
             out.report(cause, None);
         }
         lost.into_values().for_each(|(kept, _)| kept.fail(cause));
-        (self.orphans, self.error, self.just_failed, self.tick_behind) = (unread, None, false, 0);
+        (self.orphans, self.just_failed, self.tick_behind) = (unread, false, 0);
     }
 }
 

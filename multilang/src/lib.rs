@@ -20,6 +20,7 @@
 
 mod backlog;
 mod bolt;
+mod cause;
 mod child;
 #[doc(hidden)]
 pub mod frames;

@@ -6,7 +6,7 @@ use squall_topology::{Failure, Next, Result, Spout, SpoutOutput, TaskContext, Va
 
 use crate::Shell;
 use crate::message::Emission;
-use crate::supervisor::{Event, Supervisor};
+use crate::supervisor::{Ending, Event, Supervisor};
 
 /// A round of commands grows while the child gets through it sooner than this.
 const TARGET_ROUND: Duration = Duration::from_millis(10);
@@ -125,7 +125,7 @@ impl Task {
     fn deliver_notices(&mut self) {
         let stuck = |event: &Event| match event {
             Event::Emit(emission) => emission.needs_tasks,
-            Event::Ended { .. } => true,
+            Event::Ended(..) => true,
             _ => false,
         };
         while self.child.is_ready()
@@ -208,12 +208,15 @@ impl Task {
             }
             Event::Error(cause) => out.report(format_args!("the child reported: {cause}"), None),
             Event::Complaint(cause) => out.report(cause, None),
-            Event::Ended { cleanly: true, .. } => self.session.exhausted = true,
-            Event::Ended { mut cause, .. } => {
+            Event::Ended(_, Ending::Clean) => self.session.exhausted = true,
+            Event::Ended(mut cause, ending) => {
                 if let Some(command) = self.session.unanswered.front() {
-                    cause += &format!("; it owed the `sync` of `{command}`");
+                    cause.gist += &format!("; it owed the `sync` of `{command}`");
                 }
-                out.report(cause, None);
+                match ending {
+                    Ending::OfItsError => self.child.context.log(cause.gist),
+                    _ => out.report(cause, None),
+                }
                 // The next child knows nothing of this one's messages.
                 self.pending.clear();
                 self.session = Session::default();

@@ -6,6 +6,7 @@ use anyhow::{Context, bail};
 use squall_topology::{Error, Result, TaskContext, Value};
 
 use crate::Shell;
+use crate::cause::Cause;
 use crate::child::{Child, Read};
 use crate::message::{self, Emission, Message, excerpt};
 
@@ -25,16 +26,22 @@ pub enum Event {
     Fail(Value),
     Sync,
     /// The child reported an error, and lives on for now.
-    Error(String),
+    Error(Cause),
     /// The child did something wrong that does no harm.
     Complaint(String),
     /// The child is gone, and another will be started.
-    Ended {
-        cause: String,
-        cleanly: bool,
-    },
+    Ended(Cause, Ending),
     /// The child logged something, say.
     Handled,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// It exited with status 0, and had nothing to complain of.
+    Clean,
+    /// It exited because of its last [`Event::Error`].
+    OfItsError,
+    Unforeseen,
 }
 
 pub struct Supervisor {
@@ -48,7 +55,7 @@ pub struct Supervisor {
     restart_at: Instant,
     restart_delay: Duration,
     /// The child's `error`, if it has done no work since.
-    last_error: Option<String>,
+    last_error: Option<Cause>,
     /// A message that came behind a stray line.
     put_off: Option<Message>,
 }
@@ -79,7 +86,7 @@ impl Supervisor {
             match supervisor.read(true) {
                 Ok(true) => return Ok(supervisor),
                 Ok(false) => supervisor.wait(Duration::MAX),
-                Err(trouble) => bail!("{}", supervisor.end(trouble).0),
+                Err(trouble) => bail!("{}", supervisor.end(trouble).0.gist),
             }
         }
     }
@@ -129,10 +136,10 @@ impl Supervisor {
     /// `owed` says whether silence counts against the child.
     pub fn poll(&mut self, owed: bool) -> Option<Event> {
         self.try_poll(owed).unwrap_or_else(|trouble| {
-            let (cause, cleanly) = self.end(trouble);
+            let (cause, ending) = self.end(trouble);
             self.restart_at = Instant::now() + self.restart_delay;
             self.restart_delay = MAX_RESTART_DELAY.min(self.restart_delay * 2);
-            Some(Event::Ended { cause, cleanly })
+            Some(Event::Ended(cause, ending))
         })
     }
 
@@ -210,7 +217,7 @@ impl Supervisor {
             }
             Message::Error(text) => {
                 self.context.log(&text);
-                return Event::Error(self.last_error.insert(gist(&text)).clone());
+                return Event::Error(self.last_error.insert(Cause::of(&text)).clone());
             }
             Message::Unknown(command) => {
                 return Event::Complaint(format!(
@@ -229,11 +236,12 @@ impl Supervisor {
         Event::Handled
     }
 
-    /// Says what became of the child, and whether it chose to end.
-    fn end(&mut self, trouble: Error) -> (String, bool) {
+    /// Says what became of the child.
+    fn end(&mut self, trouble: Error) -> (Cause, Ending) {
+        let unforeseen = |gist| (Cause::plain(gist), Ending::Unforeseen);
         let started = std::mem::take(&mut self.started);
         let last_error = self.last_error.take();
-        let Some(child) = self.child.take() else { return (format!("{trouble:#}"), false) };
+        let Some(child) = self.child.take() else { return unforeseen(format!("{trouble:#}")) };
         let printed = match child.frames.rest().trim_ascii() {
             // Half a message tells nothing.
             [] | [b'{', b'"', ..] => String::new(),
@@ -241,34 +249,24 @@ impl Supervisor {
         };
         if !trouble.is::<Closed>() {
             child.end();
-            return (format!("the child was stopped: {trouble:#}{printed}"), false);
+            return unforeseen(format!("the child was stopped: {trouble:#}{printed}"));
         }
         child.await_exit();
         let (status, stderr) = child.end();
-        let cleanly = started && last_error.is_none() && status.is_some_and(|code| code.success());
+        let ending = match (&last_error, status.and_then(|status| status.code())) {
+            (None, Some(0)) if started => Ending::Clean,
+            (Some(_), Some(_)) => Ending::OfItsError,
+            _ => Ending::Unforeseen,
+        };
         let when = if started { "" } else { " before its handshake" };
         let status = status.map(|status| format!(" ({status})")).unwrap_or_default();
-        let said = last_error.unwrap_or_else(|| gist(&stderr));
-        let colon = if said.is_empty() { "" } else { ": " };
-        (format!("the child ended{when}{status}{printed}{colon}{said}"), cleanly)
+        let Cause { gist, trace } = last_error.unwrap_or_else(|| Cause::of(&stderr));
+        let colon = if gist.is_empty() { "" } else { ": " };
+        let gist = format!("the child ended{when}{status}{printed}{colon}{gist}");
+        (Cause { gist, trace }, ending)
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("its stdout closed")]
 struct Closed;
-
-/// The line of a stack trace that says what went wrong. The whole of it is in the log.
-fn gist(trace: &str) -> String {
-    let mut lines = trace.lines().filter(|line| !line.trim().is_empty());
-    let names_error = |line: &&str| {
-        !line.starts_with([' ', '\t'])
-            && ["Error", "Exception"].iter().any(|word| line.contains(word))
-    };
-    // Python ends its traces with that line. Node and Ruby put frames after it.
-    let line = match trace.contains("Traceback (most recent call last)") {
-        true => lines.next_back(),
-        false => lines.clone().rfind(names_error).or_else(|| lines.next_back()),
-    };
-    format!("{:.300}", line.unwrap_or_default().trim().replace(char::is_control, " "))
-}

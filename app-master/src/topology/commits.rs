@@ -210,7 +210,8 @@ impl TopologyMaster {
     }
 
     pub(super) fn roll_back(&mut self, setback: Setback, now: Now) {
-        let cause = setback.cause.clone();
+        // The component's own error has the rest, which may be a whole backtrace.
+        let cause = setback.cause.lines().next().unwrap_or_default().to_owned();
         let backoff = FIRST_BACKOFF.saturating_mul((1 << self.commits.in_a_row.min(16)) - 1);
         self.launch_after = Some(now.instant + backoff.min(LONGEST_BACKOFF));
         self.commits.in_a_row += 1;

@@ -57,6 +57,18 @@ fn a_tuple_that_kills_its_child_is_the_only_one_to_fail() {
 }
 
 #[test]
+fn an_exception_is_listed_once_with_its_traceback_and_its_tuple() {
+    let job = Job::new(20, &["python3", "stormy.py", "Poisoned", "loudly"]);
+    let cluster = job.with_dead_letters().finish();
+    let errors = cluster.json(&["errors", "job"]);
+    let [error] = &errors.as_array().unwrap()[..] else { panic!("{errors:#}") };
+    assert_eq!((&error["cause"], &error["count"]), (&json!("ValueError: unlucky"), &json!(2)));
+    assert!(error["backtrace"].as_str().unwrap().contains("in process"), "{error:#}");
+    assert!(error["sample"].as_str().unwrap().contains(r#""n":13"#), "{error:#}");
+    assert_eq!(dead_letters(&cluster), [(13, "work: ValueError: unlucky".to_owned())]);
+}
+
+#[test]
 fn a_stray_line_on_stdout_is_shown_and_loses_nothing() {
     let cluster = Job::new(20, &["python3", "bare.py", "noisy"]).finish();
     assert_eq!(numbers(&cluster), up_to(20));
