@@ -18,9 +18,12 @@ function tilesOf({ flow, components, bottleneck, checkpoint, containers, used })
   const running = containers.filter(({ state }) => state === "running").length;
   const restarts = containers.reduce((sum, container) => sum + container.restarts, 0);
   const hot = bottleneck === null ? undefined : components[bottleneck];
+  const spouts = Object.values(components).filter(({ inputs }) => inputs.length === 0);
+  const total = (/** @type {"acked" | "failed"} */ count) => spouts.reduce((sum, spout) => sum + spout[count], 0);
   return [
     flow.acked !== null && [
-      tile("Acked", rate(flow.acked), `${rate(flow.failed)} failed`),
+      tile("Acked", rate(flow.acked), `${amount(total("acked"))} in all`),
+      tile("Failed", rate(flow.failed), `${amount(total("failed"))} in all`, flow.failed ? "bad" : ""),
       tile("Latency, p99", span(flow.latency?.p99), `median ${span(flow.latency?.p50)}`),
       hot
         ? tile("Bottleneck", bottleneck, `capacity ${percent(hot.load.capacity)}, skew ${amount(hot.skew)}`, "bad")

@@ -31,6 +31,7 @@ fn an_operator_finds_the_bottleneck_reads_the_errors_and_acts() {
     browser.choose("td a", "fixture");
 
     browser.wait_for_text(".box.bottleneck .name", "slow");
+    browser.wait_for_text(".tile.bad", "Failed");
     browser.wait_until("document.querySelectorAll('.rate').length === 3");
     browser.wait_until("document.querySelectorAll('.chart path[d*=L]').length === 5");
     browser.choose("button", "Go to the bottleneck");
