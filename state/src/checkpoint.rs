@@ -58,7 +58,7 @@ impl Checkpoint {
         self.components.values_mut().for_each(|saved| saved.segments.clear());
         let unsettled = parts.clone().any(|part| part.unsettled);
         for part in parts {
-            self.note_positions(
+            self.note_positions_of(
                 &part.component,
                 if unsettled { &part.cautious } else { &part.exact },
             );
@@ -69,8 +69,16 @@ impl Checkpoint {
         self.components.retain(|_, saved| *saved != Saved::default());
     }
 
-    /// Returns whether any changed.
-    pub fn note_positions(&mut self, component: &str, positions: &Positions) -> bool {
+    /// Takes what spouts have saved between checkpoints, by component. Returns whether any changed.
+    pub fn note_positions(&mut self, saved: &BTreeMap<String, Positions>) -> bool {
+        let mut changed = false;
+        for (component, positions) in saved {
+            changed |= self.note_positions_of(component, positions);
+        }
+        changed
+    }
+
+    fn note_positions_of(&mut self, component: &str, positions: &Positions) -> bool {
         let mut changed = false;
         for (key, position) in positions {
             let saved = &mut self.components.entry(component.to_owned()).or_default().positions;

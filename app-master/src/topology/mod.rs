@@ -38,12 +38,19 @@ const CRASHES_BEFORE_RUNNING: u32 = 3;
 /// How long a new master waits to hear from every worker before it acts on what it has.
 const ADOPTION_TIME: Duration = Duration::from_secs(2);
 
+/// Says why this build would not be valid under a layout.
+type CheckLayout = Box<dyn Fn(&Layout) -> Result<(), String>>;
+
 /// Supervises the topology until the manager ends it.
-pub fn run_topology(context: Context, plan: Arc<Plan>) -> anyhow::Result<()> {
+pub fn run_topology(
+    context: Context,
+    plan: Arc<Plan>,
+    check_layout: CheckLayout,
+) -> anyhow::Result<()> {
     let emitting = plan.components.iter().filter(|component| !component.streams.is_empty());
     let components = emitting.map(|component| component.name.clone()).collect();
     crate::driver::run(&context, components, |stored, now| {
-        TopologyMaster::new(plan, Post::of(&context), stored, now)
+        TopologyMaster { check_layout, ..TopologyMaster::new(plan, Post::of(&context), stored, now) }
     })
 }
 
@@ -52,6 +59,7 @@ pub struct TopologyMaster {
     process: Process,
     revision: u32,
     layout: Layout,
+    check_layout: CheckLayout,
     supervisor: Supervisor,
     updates: Updates,
     recorder: Recorder,
@@ -86,6 +94,7 @@ impl TopologyMaster {
             process: post.process,
             revision: post.revision,
             layout: post.layout,
+            check_layout: Box::new(|_| Ok(())),
             updates: Updates::default(),
             recorder: Recorder::default(),
             unbound: false,
@@ -200,9 +209,7 @@ impl TopologyMaster {
             return;
         }
         let report = self.crew.report(slot).expect("just noted");
-        for (component, positions) in &report.positions {
-            self.commits.moved |= self.history.checkpoint.note_positions(component, positions);
-        }
+        self.commits.moved |= self.history.checkpoint.note_positions(&report.positions);
         match report.phase.clone() {
             Phase::Failed(reason) => drop(self.failed.get_or_insert(reason)),
             Phase::SetBack(setback) => self.roll_back(setback, now),

@@ -41,7 +41,11 @@ fn plan(kind: Kind) -> Plan {
 fn start_on(cluster: Cluster, attempt: u32, kind: Kind) -> TopologyRig {
     let master =
         TopologyMaster::new(plan(kind).into(), post(attempt, 1), cluster.stored(), start_of_time());
-    Rig::start(master, cluster, 2)
+    let check_layout: CheckLayout = Box::new(|layout| match layout.workers {
+        Some(5..) => Err("there are only 4 tasks".into()),
+        _ => Ok(()),
+    });
+    Rig::start(TopologyMaster { check_layout, ..master }, cluster, 2)
 }
 
 fn report(phase: Phase, emitted: u64) -> WorkerReport {
@@ -104,7 +108,7 @@ fn propose(rig: &mut TopologyRig, workers: u32, kind: Kind) {
     let Settings { resources: each, placement, .. } = Settings::default();
     rig.successor = Some(Successor {
         revision: 2,
-        layout: Layout::default(),
+        layout: Layout { workers: Some(workers), ..Layout::default() },
         unit: Unit { each, count: workers, placement },
         outline: outline(&plan(kind)),
         same_build: true,

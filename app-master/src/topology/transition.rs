@@ -234,7 +234,13 @@ impl TopologyMaster {
         };
         let until = match self.transition.successor.take().filter(|it| it.0 == successor.revision) {
             Some((_, Verdict::AwaitsRoom { until })) => until,
-            None => now + ROOM_PATIENCE,
+            None => {
+                if let Err(why) = self.check(successor) {
+                    self.transition.successor = Some((successor.revision, Verdict::Declined(why)));
+                    return;
+                }
+                now + ROOM_PATIENCE
+            }
             settled => {
                 self.transition.successor = settled;
                 return;
@@ -243,14 +249,15 @@ impl TopologyMaster {
         let workers = self.seats_of_successor();
         let has_room =
             resized(&self.history.seats, workers).iter().all(|&it| self.supervisor.has_grant(it));
-        let verdict = match self.check(successor) {
-            Err(why) => Verdict::Declined(why),
-            Ok(()) if has_room && successor.fetched => Verdict::Agreed,
-            Ok(()) if !has_room && until <= now => Verdict::Declined(format!(
+        let verdict = if has_room && successor.fetched {
+            Verdict::Agreed
+        } else if !has_room && until <= now {
+            Verdict::Declined(format!(
                 "no room for {workers} workers came free in {ROOM_PATIENCE:?}: see `squall tenant list` \
                  and `squall node list`"
-            )),
-            Ok(()) => Verdict::AwaitsRoom { until },
+            ))
+        } else {
+            Verdict::AwaitsRoom { until }
         };
         self.transition.successor = Some((successor.revision, verdict));
     }
@@ -269,18 +276,7 @@ impl TopologyMaster {
             let names = Vec::from_iter(components.iter().map(|it| it.name.as_str())).join("`, `");
             return Err(format!("the job has no component `{name}`; there is `{names}`"));
         }
-        let tasks = components
-            .iter()
-            .map(|it| wanted.get(&it.name).map_or(it.tasks.len(), |&n| n as usize));
-        match (tasks.sum::<usize>(), successor.unit.count as usize) {
-            (tasks, _) if tasks > MAX_TASKS as usize => {
-                Err(format!("{tasks} tasks are more than the limit of {MAX_TASKS}"))
-            }
-            (tasks, workers) if workers > tasks => Err(format!(
-                "{workers} workers are more than its {tasks} tasks: raise a --parallelism too"
-            )),
-            _ => Ok(()),
-        }
+        (self.check_layout)(&successor.layout)
     }
 
     /// The answer to a successor, once there is one.

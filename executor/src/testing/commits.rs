@@ -60,9 +60,7 @@ impl Commits {
 
     /// Keeps the positions that spouts have saved by themselves, and drops the open checkpoint.
     pub fn interrupt(&mut self, board: &Switchboard) {
-        for (component, positions) in &board.report().positions {
-            self.last.note_positions(component, positions);
-        }
+        self.last.note_positions(&board.report().positions);
         self.barrier = Barrier { number: self.last.number, occasion: Occasion::Routine };
         (self.parts, self.work, self.due) = Default::default();
     }
