@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::UnixMillis;
 
+/// The gauge in which a spout says how many messages it has yet to read.
+pub const LAG: &str = "lag";
 /// A task that is busy for this much of its time, in percent, holds its topology back.
 const SATURATED: u8 = 80;
 

@@ -59,10 +59,7 @@ impl CommandJob {
 }
 
 /// Supervises the job until the manager ends it.
-pub fn run_commands(context: Context, mut job: CommandJob) -> anyhow::Result<()> {
-    let names =
-        [("SQUALL_JOB", context.job_name.as_str()), ("SQUALL_TENANT", context.tenant.as_str())];
-    job.process.env.extend(names.map(|(key, name)| (key.into(), EnvValue::Text(name.into()))));
+pub fn run_commands(context: Context, job: CommandJob) -> anyhow::Result<()> {
     crate::driver::run(&context, Vec::new(), |stored, _| {
         CommandMaster::new(job, &Post::of(&context), stored)
     })

@@ -49,8 +49,9 @@ pub fn run_topology(
 ) -> anyhow::Result<()> {
     let emitting = plan.components.iter().filter(|component| !component.streams.is_empty());
     let components = emitting.map(|component| component.name.clone()).collect();
-    crate::driver::run(&context, components, |stored, now| {
-        TopologyMaster { check_layout, ..TopologyMaster::new(plan, Post::of(&context), stored, now) }
+    crate::driver::run(&context, components, |stored, now| TopologyMaster {
+        check_layout,
+        ..TopologyMaster::new(plan, Post::of(&context), stored, now)
     })
 }
 

@@ -4,15 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use squall_protocol::Refusal;
+use squall_protocol::figures::LAG;
 use squall_protocol::master::Goal;
 use squall_topology::plan::Plan;
 
 use super::TopologyMaster;
 use crate::master::{Action, Now};
 use crate::scaler::{SAMPLE_INTERVAL, Sample, Scaler};
-
-/// The gauge in which a spout says how much waits for it.
-const LAG: &str = "lag";
 
 pub struct Scaling {
     scaler: Scaler,

@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use squall_protocol::figures::{self, CheckpointFigures, ComponentFigures, Figures};
+use squall_protocol::figures::{self, CheckpointFigures, ComponentFigures, Figures, LAG};
 use squall_protocol::job::{ComponentStats, JobDigest};
 use utoipa::ToSchema;
 
 use super::{Job, time};
-
-/// The metric in which a spout says how many messages it has yet to read.
-const LAG: &str = "lag";
 
 #[derive(Serialize, ToSchema)]
 pub struct Component {
