@@ -107,7 +107,7 @@ impl Retry {
             None => out.emit(self.id, tuple),
             Some(cause) => {
                 let cause: Cell = cause.cell();
-                out.message(self.id).stream(DEAD_LETTER_STREAM).emit(Appended(tuple, cause));
+                out.dead_letter(self.id).stream(DEAD_LETTER_STREAM).emit(Appended(tuple, cause));
             }
         }
     }

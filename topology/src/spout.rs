@@ -90,6 +90,8 @@ pub struct SpoutOutput {
     pub(crate) emitter: Emitter,
     /// Of the messages since the last flush, whose roots are consecutive.
     pub(crate) ids: Vec<u64>,
+    /// Those of `ids` that the spout has given up on.
+    pub(crate) given_up: Vec<u64>,
     pub(crate) next_root: Root,
     pub(crate) tracked: bool,
 }
@@ -109,6 +111,13 @@ impl SpoutOutput {
         self.ids.push(id);
         let anchor = if self.tracked { self.emitter.anchor(&[root]) } else { Anchor::NONE };
         Emit::new(&mut self.emitter, anchor)
+    }
+
+    /// As [`Self::message`], for one that the spout has given up on. The spout hears its `ack`, but
+    /// the job's figures count it as a failure.
+    pub fn dead_letter(&mut self, id: u64) -> Emit<'_> {
+        self.given_up.push(id);
+        self.message(id)
     }
 
     /// Starts a tuple that is not tracked: it is neither acked nor failed.

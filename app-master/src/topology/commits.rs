@@ -107,7 +107,7 @@ impl TopologyMaster {
 
     fn work(&self) -> u64 {
         let components = self.crew.reports().flat_map(|report| report.components.values());
-        components.map(|stats| stats.emitted + stats.acked).sum()
+        components.map(|stats| stats.emitted + stats.acked + stats.failed).sum()
     }
 
     /// Begins a checkpoint, or stores positions, if it is time. Returns when it will be.

@@ -116,8 +116,8 @@ impl Commits {
             return requested;
         }
         let mut spouts = board.stations().filter(|station| station.context.component().is_spout());
-        let work =
-            board.stations().map(|it| it.emitted.load(Relaxed) + it.acked.load(Relaxed)).sum();
+        let counts = board.stations().flat_map(|it| [&it.emitted, &it.acked, &it.failed]);
+        let work = counts.map(|count| count.load(Relaxed)).sum();
         if work != self.work {
             self.due.get_or_insert(now + board.plan.settings.checkpoint_interval);
         }

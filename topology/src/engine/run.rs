@@ -291,7 +291,7 @@ impl Output {
 impl SpoutOutput {
     pub fn new(plan: &Plan, emitter: Emitter, first: Root) -> Self {
         let tracked = plan.settings.guarantee != Guarantee::AtMostOnce || plan.is_request(first);
-        Self { emitter, ids: Vec::new(), next_root: first, tracked }
+        Self { emitter, ids: Vec::new(), given_up: Vec::new(), next_root: first, tracked }
     }
 
     pub fn emitter(&mut self) -> &mut Emitter {
@@ -304,6 +304,11 @@ impl SpoutOutput {
 
     pub fn has_emitted(&self) -> bool {
         self.emitter.emitted > 0
+    }
+
+    /// The ids of the dead letters since the last call.
+    pub fn take_given_up(&mut self) -> Vec<u64> {
+        std::mem::take(&mut self.given_up)
     }
 
     /// Swaps the empty `ids` for those of the new messages. If they are tracked, each has one

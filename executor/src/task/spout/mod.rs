@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
 use squall_topology::engine::{AnySpout, Emitter, Marker, Root};
 use squall_topology::{Failure, Guarantee, Next, SpoutOutput, TaskId};
 
@@ -70,6 +71,8 @@ pub struct SpoutTask {
     saves_alone: bool,
     next_save: Option<Instant>,
     watermark: SpoutWatermark,
+    /// Dead letters in flight. The spout hears their acks, and the figures count them as failures.
+    given_up: HashSet<u64>,
     ids: Vec<u64>,
     acked: Vec<u64>,
     failed: Vec<(u64, Failure)>,
@@ -105,6 +108,7 @@ impl SpoutTask {
             saves_alone: !post.board.plan.is_checkpointed() && !settings.restart_together,
             next_save: None,
             watermark: SpoutWatermark::new(post.station.context.component().event_time.clone()),
+            given_up: HashSet::default(),
             ids: Vec::new(),
             acked: Vec::new(),
             failed: Vec::new(),
@@ -282,6 +286,7 @@ impl SpoutTask {
     fn flush(&mut self, now: Instant) {
         self.ids.clear();
         self.out.flush(&mut self.post.settled, &mut self.ids);
+        self.given_up.extend(self.out.take_given_up());
         self.allowance = self.allowance.saturating_sub(self.ids.len());
         let faults = std::mem::take(&mut self.post.settled.faults);
         if self.is_tracked() {
@@ -329,7 +334,11 @@ impl SpoutTask {
         for Verdicts { from, notices, credits } in arrived.drain(..) {
             notices.into_iter().for_each(|notice| self.heed(from, notice, now));
             let before = self.acked.len();
-            let note = |lap: Lap| self.post.station.tally.note_completed(lap.weight, lap.age);
+            let note = |lap: Lap| {
+                if !self.given_up.contains(&lap.id) {
+                    self.post.station.tally.note_completed(lap.weight, lap.age);
+                }
+            };
             let youngest =
                 self.stopwatch.apply(&mut self.ledger, &credits, now, &mut self.acked, note);
             if let Some(age) = youngest {
@@ -409,8 +418,13 @@ impl SpoutTask {
         }
         let (mut acked, failed) =
             (std::mem::take(&mut self.acked), std::mem::take(&mut self.failed));
-        self.post.station.acked.fetch_add(acked.len() as u64, Relaxed);
-        self.post.station.failed.fetch_add(failed.len() as u64, Relaxed);
+        let mut dead = 0;
+        if !self.given_up.is_empty() {
+            dead = acked.iter().filter(|id| self.given_up.remove(id)).count();
+            failed.iter().for_each(|(id, _)| _ = self.given_up.remove(id));
+        }
+        self.post.station.acked.fetch_add((acked.len() - dead) as u64, Relaxed);
+        self.post.station.failed.fetch_add((failed.len() + dead) as u64, Relaxed);
         self.post.board.stir();
         if self.serves {
             self.due = Due::Now;
@@ -456,6 +470,7 @@ impl SpoutTask {
     fn forget(&mut self) {
         self.spout = None;
         self.ledger.fail_all();
+        self.given_up.clear();
         self.acked.clear();
         self.failed.clear();
     }

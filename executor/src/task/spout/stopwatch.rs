@@ -24,6 +24,7 @@ pub struct Stopwatch {
 
 /// A message that has completed.
 pub struct Lap {
+    pub id: u64,
     pub age: Duration,
     /// How many messages it stands for.
     pub weight: usize,
@@ -71,7 +72,8 @@ impl Stopwatch {
             done = place + 1;
             if let Some(age) = ledger.apply(&credits[place..done], now, acked) {
                 youngest = Some(age);
-                note(Lap { age: self.age_of(credits[place].root, now), weight });
+                let id = acked[acked.len() - 1];
+                note(Lap { id, age: self.age_of(credits[place].root, now), weight });
             }
         }
         ledger.apply(&credits[done..], now, acked).or(youngest)

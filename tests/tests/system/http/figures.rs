@@ -41,6 +41,25 @@ fn the_bottleneck_rates_and_skew_are_found_and_a_paused_job_comes_to_rest() {
 }
 
 #[test]
+fn a_job_that_makes_only_dead_letters_shows_failures_and_no_acks() {
+    let cluster = squall!().cluster().start();
+    let manifest = "
+name: doomed
+spouts:
+  lines: {use: generate, with: {rate: 50, lines: [oops]}, on_failure: {attempts: 1, then: dead-letter}}
+bolts:
+  parse: {use: json, with: {field: line, fields: [id]}, inputs: [{from: lines}]}
+  dead: {use: print, inputs: [{from: lines, stream: dead-letter}]}";
+    cluster.ok(&["submit", &cluster.write("job/job.yaml", manifest)]);
+    let status = cluster.wait_for_status("doomed", "a reading with dead letters", |status| {
+        number(&status["components"]["dead"]["load"]["acked"]) > 10.0
+    });
+    let flow = &status["flow"];
+    assert!(flow["acked"] == 0.0 && number(&flow["failed"]) > 0.0, "{flow}");
+    assert!(flow["latency"].is_null() && status["components"]["lines"]["acked"] == 0, "{status:#}");
+}
+
+#[test]
 fn metrics_cover_the_tokens_tenant_and_no_other() {
     let cluster = squall!().cluster().with_http().start();
     let manifest = "
