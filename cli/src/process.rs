@@ -2,8 +2,10 @@
 
 use std::io::{self, IsTerminal};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::Targets;
@@ -14,7 +16,8 @@ use crate::output::JSON_LOG;
 const LOG_VARIABLE: &str = "SQUALL_LOG";
 /// Control traffic needs no more, however large the host.
 const MAX_SERVER_THREADS: usize = 4;
-const TRIM_INTERVAL: std::time::Duration = std::time::Duration::from_secs(15);
+const TRIM_INTERVAL: Duration = Duration::from_secs(15);
+const BRIEF_TRIM: Duration = Duration::from_millis(20);
 
 /// Runs a command that only talks to a cluster, on this thread.
 pub fn run_client<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
@@ -43,14 +46,26 @@ pub fn run_server<T>(log: &str, command: impl Future<Output = Result<T>>) -> Res
 }
 
 /// glibc keeps what each thread has ever needed, so a daemon would grow with every burst.
+///
+/// Trimming stops every thread that allocates, and in a large heap for long enough to cost a leader
+/// its lead. So such a heap is trimmed only while the process has little to do.
 async fn return_free_memory() -> std::convert::Infallible {
+    let cpu_time =
+        || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+    let mut took = Duration::ZERO;
     loop {
+        let before = cpu_time();
         tokio::time::sleep(TRIM_INTERVAL).await;
-        #[cfg(target_env = "gnu")]
-        #[allow(unsafe_code)]
-        // SAFETY: it has no preconditions.
-        unsafe {
-            libc::malloc_trim(0);
+        let used = cpu_time() - before;
+        if used < TRIM_INTERVAL / 20 || (used < TRIM_INTERVAL / 4 && took < BRIEF_TRIM) {
+            let started = Instant::now();
+            #[cfg(target_env = "gnu")]
+            #[allow(unsafe_code)]
+            // SAFETY: it has no preconditions.
+            unsafe {
+                libc::malloc_trim(0);
+            }
+            took = started.elapsed();
         }
     }
 }

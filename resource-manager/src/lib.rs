@@ -48,6 +48,7 @@ use crate::data_dir::{DataDir, Membership};
 pub use crate::leader::DEFAULT_LOST_AFTER;
 use crate::leader::Topic;
 use crate::peers::{PeerCall, Peers};
+use crate::raft::RaftThread;
 use crate::replica::Replica;
 use crate::server::Server;
 
@@ -87,6 +88,7 @@ pub struct Manager {
     server: Arc<Server>,
     endpoint: Endpoint,
     tasks: JoinSet<Result<Infallible>>,
+    raft_thread: RaftThread,
     data: DataDir,
 }
 
@@ -219,7 +221,11 @@ impl Manager {
         let blobs = data.blobs();
         let blobs = BlobStore::open(blobs.clone(), replica.clone(), peers.clone())
             .with_context(|| format!("cannot use {}", blobs.display()))?;
-        let (raft, log_grown) = raft::start(id, &data.path, replica.clone(), peers.clone()).await?;
+        let dialler = Endpoint::client(&credentials)?;
+        let raft_thread = RaftThread::start(dialler.clone())?;
+        let (path, state) = (data.path.clone(), replica.clone());
+        let starting = async move { raft::start(id, &path, state, Peers::new(dialler)).await };
+        let (raft, log_grown) = raft_thread.run(starting).await?;
         let server = Arc::new(Server::new(id, raft.clone(), replica, blobs, authority, peers));
 
         let mut tasks = JoinSet::new();
@@ -242,7 +248,7 @@ impl Manager {
                 raft.trigger().snapshot().await?;
             }
         });
-        Ok(Self { address, server, endpoint, tasks, data })
+        Ok(Self { address, server, endpoint, tasks, raft_thread, data })
     }
 
     /// Where others find this manager.
@@ -299,5 +305,6 @@ impl Manager {
         self.endpoint.close().await;
         self.tasks.shutdown().await;
         self.server.raft.shutdown().await.ok();
+        self.raft_thread.stop().await;
     }
 }

@@ -6,6 +6,7 @@ mod network;
 mod offline;
 #[cfg(test)]
 mod tests;
+mod thread;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use tokio::sync::Notify;
 
 pub use self::network::{serve_appends, serve_snapshot};
 pub use self::offline::{create_log, replay, restart_history};
+pub use self::thread::RaftThread;
 use crate::peers::Peers;
 use crate::replica::Replica;
 use crate::state::{Outcome, Proposal};
@@ -33,10 +35,10 @@ const SNAPSHOT: &str = "snapshot";
 fn config() -> Config {
     Config {
         // A follower waits out the leader's lease, which is the longest election timeout, and
-        // then a timeout of its own: 500 to 600 ms, in which four heartbeats must all have failed.
-        heartbeat_interval: 100,
-        election_timeout_min: 200,
-        election_timeout_max: 300,
+        // then a timeout of its own: 600 to 700 ms, in which four heartbeats must all have failed.
+        heartbeat_interval: 125,
+        election_timeout_min: 250,
+        election_timeout_max: 350,
         enable_pre_vote: Some(true),
         backoff: Some("20ms 40ms ...250ms".to_owned()),
         install_snapshot_timeout: 300_000,
