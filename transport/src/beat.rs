@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use quinn::{AsyncTimer, AsyncUdpSocket, Runtime, TokioRuntime};
 use rustix::time::{ClockId, clock_gettime};
 
-const PERIOD: Duration = Duration::from_secs(2);
+const PERIOD: Duration = Duration::from_secs(3);
 /// A connection that has been quiet for this long sends a keep-alive on the next beat.
 pub(crate) const QUIET_AFTER: Duration = Duration::from_millis(1100);
 /// quinn does not say what a timer is for, so a keep-alive's is known by its length.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use quinn::{EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
+use quinn::{AckFrequencyConfig, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 
 use crate::beat::QUIET_AFTER;
 
-/// Three beats with no keep-alive: a saturated host is late by less.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(6);
+/// A keep-alive is then three seconds overdue: a saturated host is late by less.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(7);
 /// Sets the first retransmission. quinn's default would make a lost first packet cost a second.
 const INITIAL_RTT: Duration = Duration::from_millis(10);
 /// quinn sends up to ten packets in one call, and the kernel refuses a call over 64 KiB.
@@ -34,6 +34,9 @@ impl Profile {
         let mut discovery = MtuDiscoveryConfig::default();
         // A burst of loss looks like a black hole, and should not cost a minute.
         discovery.upper_bound(MAX_MTU).black_hole_cooldown(Duration::from_secs(2));
+        // The loss of a last packet is noticed only after the time that its ack may take.
+        let mut prompt_acks = AckFrequencyConfig::default();
+        prompt_acks.max_ack_delay(Some(Duration::from_millis(2)));
         let mut config = TransportConfig::default();
         config
             .max_idle_timeout(Some(IDLE_TIMEOUT.try_into().expect("the timeout is short")))
@@ -53,6 +56,7 @@ impl Profile {
                 .max_concurrent_bidi_streams(VarInt::from_u32(4096))
                 .max_concurrent_uni_streams(VarInt::from_u32(4096))
                 .stream_receive_window(VarInt::from_u32(4 << 20))
+                .ack_frequency_config(Some(prompt_acks))
                 .send_window(16 << 20),
         };
         config.mtu_discovery_config(Some(discovery));
