@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Condvar, Mutex};
+use squall_topology::TaskId;
 use squall_topology::engine::{Batch, Channel, Marker};
-use squall_topology::plan::ChannelId;
+use squall_topology::plan::{ChannelId, Plan};
 
 use crate::inbox::{Content, Envelope};
 use crate::link::Link;
@@ -21,10 +22,45 @@ const MAX_BATCH_BYTES: usize = 64 << 10;
 /// Credit is this fraction of a worker's memory. Spare buffers and QUIC take about as much again.
 const MEMORY_SHARE: u64 = 64;
 
-/// The credit of each of a worker's `channels`.
-pub fn credit_bytes(memory_bytes: u64, channels: usize) -> usize {
-    let share = (memory_bytes / MEMORY_SHARE) as usize / channels.max(1);
-    share.clamp(MIN_CREDIT_BYTES, MAX_CREDIT_BYTES)
+/// Each task has an equal share of credit, which the channels into it divide. So a task with one
+/// sender gets work in large pieces, however many channels there are further on.
+#[derive(Clone, Copy)]
+pub struct Credits {
+    /// `None` is no limit.
+    each_task: Option<usize>,
+}
+
+impl Credits {
+    pub const UNLIMITED: Self = Self { each_task: None };
+
+    /// The same in every worker, so that a sender's credit is what its receiver has room for.
+    pub fn new(plan: &Plan, memory_bytes: u64, host: impl Fn(TaskId) -> usize) -> Self {
+        let mut shares = vec![0.0; plan.settings.workers as usize];
+        for ChannelId { from, to, .. } in plan.channels() {
+            let share = 1.0 / fan_in(plan, to) as f64;
+            shares[host(to)] += share;
+            shares[host(from)] += if host(from) == host(to) { 0.0 } else { share };
+        }
+        let busiest = shares.into_iter().fold(1.0, f64::max);
+        Self { each_task: Some(((memory_bytes / MEMORY_SHARE) as f64 / busiest) as usize) }
+    }
+
+    pub fn of_channel_into(self, plan: &Plan, to: TaskId) -> usize {
+        self.of_one_in(fan_in(plan, to))
+    }
+
+    pub fn largest(self) -> usize {
+        self.of_one_in(1)
+    }
+
+    fn of_one_in(self, channels: usize) -> usize {
+        let divided = |all: usize| (all / channels).clamp(MIN_CREDIT_BYTES, MAX_CREDIT_BYTES);
+        self.each_task.map_or(usize::MAX, divided)
+    }
+}
+
+fn fan_in(plan: &Plan, task: TaskId) -> usize {
+    plan.component_of(task).inputs.iter().map(|input| plan.source(input).0.tasks.len()).sum()
 }
 
 /// Holds a sender back while its receiver has a credit's worth of bytes to work through.

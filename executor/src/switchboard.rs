@@ -12,7 +12,7 @@ use squall_topology::plan::{ChannelId, Plan};
 use tokio::sync::Notify;
 
 use crate::acking::{Notice, Verdicts};
-use crate::channel::{Gate, Route, Sender, Spares};
+use crate::channel::{Credits, Gate, Route, Sender, Spares};
 use crate::control::{Orders, Phase, Resume, Setback, WorkerReport};
 use crate::errors::{ErrorLog, cut_cause};
 use crate::link::Link;
@@ -59,7 +59,7 @@ pub struct Switchboard {
     /// From task 1.
     places: Vec<Place>,
     pub links: Vec<Arc<Link>>,
-    credit_bytes: usize,
+    credits: Credits,
     pub resume: Resume,
     pub metronome: Arc<Metronome>,
     pub errors: Mutex<ErrorLog>,
@@ -80,7 +80,7 @@ impl Switchboard {
         plan: Arc<Plan>,
         places: Vec<Place>,
         links: Vec<Arc<Link>>,
-        credit_bytes: usize,
+        credits: Credits,
         resume: Resume,
     ) -> Self {
         let (metronome, errors, observed, snapshots, orders, halt, changed, dozing) =
@@ -89,7 +89,7 @@ impl Switchboard {
             plan,
             places,
             links,
-            credit_bytes,
+            credits,
             resume,
             metronome,
             errors,
@@ -122,10 +122,11 @@ impl Switchboard {
     }
 
     pub fn open(&self, from: &Arc<Station>, id: ChannelId) -> Box<dyn Channel> {
-        let gate = Gate::new(self.credit_bytes);
+        let credit = self.credits.of_channel_into(&self.plan, id.to);
+        let gate = Gate::new(credit);
         let route = match self.place(id.to).expect("a channel leads to a task") {
             Place::Here(to) => {
-                let shared = Arc::new((gate, Spares::new(self.credit_bytes)));
+                let shared = Arc::new((gate, Spares::new(credit)));
                 Route::Local { to: Arc::clone(to), shared }
             }
             Place::Across(link) => {

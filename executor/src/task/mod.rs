@@ -16,7 +16,7 @@ use squall_topology::engine::{Emitter, Factory, Fault, Settled, Severity};
 pub use station::{Activity, Station};
 
 use crate::control::{Mode, Setback};
-use crate::errors::Occurrence;
+use crate::errors::{Occurrence, cut_cause};
 use crate::inbox::Sleep;
 use crate::switchboard::{Halt, Snapshot, Switchboard};
 use guard::guard;
@@ -164,7 +164,7 @@ impl Post {
 
     fn note(&self, occurrence: Occurrence) {
         if self.board.errors.lock().record(occurrence) {
-            self.station.context.log(occurrence.cause);
+            self.station.context.log(cut_cause(occurrence.cause));
         }
         self.board.stir();
     }

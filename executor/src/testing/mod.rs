@@ -23,6 +23,7 @@ use squall_topology::engine::{Program, Watch};
 use squall_topology::{DEFAULT_STREAM, Topology, Value};
 
 use self::commits::Commits;
+use crate::channel::Credits;
 use crate::control::Mode;
 use crate::inbox::Sleep;
 use crate::switchboard::{Halt, Place, Switchboard};
@@ -232,8 +233,13 @@ fn start(
     let station = |task| Place::Here(Arc::new(Station::new(plan, task, &resume.checkpoint, store)));
     let places = plan.tasks().map(station).collect();
     // With one thread, a sender could never be given room, so its credit has no limit.
-    let board =
-        Arc::new(Switchboard::new(Arc::clone(plan), places, Vec::new(), usize::MAX, resume));
+    let board = Arc::new(Switchboard::new(
+        Arc::clone(plan),
+        places,
+        Vec::new(),
+        Credits::UNLIMITED,
+        resume,
+    ));
     let runner = |station: &Arc<Station>| {
         *station.watch.lock() = Some(Watch::Everything);
         let factory = factories[plan.component_index(station.context.task())].clone();

@@ -25,7 +25,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::channel::credit_bytes;
+use crate::channel::Credits;
 use crate::control::{Assignment, Directive, Notice, Peer, Resume, WorkerReport, worker_of};
 use crate::link::{Link, Mesh};
 use crate::meter::Meter;
@@ -204,19 +204,13 @@ impl Worker {
         let own_number = peers.iter().position(|peer| peer.epoch == self.context.launch.epoch);
         let own_number = own_number.context("it is not among the job's workers")? as u32;
 
-        // The same in every worker, so that a sender's credit is what its receiver has room for.
         let host = |task: u32| worker_of(task, peers.len());
-        let mut channels = vec![0; peers.len()];
-        for channel in plan.channels() {
-            channels[host(channel.to)] += 1;
-            channels[host(channel.from)] += usize::from(host(channel.from) != host(channel.to));
-        }
-        let busiest = channels.into_iter().max().unwrap_or_default();
-        let credit = credit_bytes(self.context.resources.memory_bytes, busiest);
+        let credits = Credits::new(plan, self.context.resources.memory_bytes, host);
 
         let others = (0..peers.len() as u32).filter(|&number| number != own_number);
-        let links: BTreeMap<_, _> =
-            others.map(|number| (number, Arc::new(Link::new(number, 2 * credit)))).collect();
+        let links: BTreeMap<_, _> = others
+            .map(|number| (number, Arc::new(Link::new(number, 2 * credits.largest()))))
+            .collect();
         let (client, tenant) = (self.client.clone(), self.context.tenant.clone());
         let store: Arc<dyn Store> = match &plan.settings.state_store {
             Some(url) => Arc::new(Bucket::open(url, &tenant, &self.context.job_name)?),
@@ -228,7 +222,8 @@ impl Worker {
             None => Place::Here(Arc::new(Station::new(plan, task, &resume.checkpoint, &store))),
         });
         let (places, all_links) = (places.collect(), links.values().cloned().collect());
-        let board = Arc::new(Switchboard::new(Arc::clone(plan), places, all_links, credit, resume));
+        let board =
+            Arc::new(Switchboard::new(Arc::clone(plan), places, all_links, credits, resume));
         board.set_orders(*orders);
 
         let mut handles = BTreeMap::new();
