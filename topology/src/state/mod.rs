@@ -18,6 +18,9 @@ pub(crate) use self::timers::Timers;
 pub use self::timers::{Clock, END_OF_TIME, Timer};
 use crate::Result;
 
+/// A lookup in a large table misses the cache, and takes as long as walking this many buckets.
+const SCANNED_PER_LOOKUP: usize = 32;
+
 /// A value for each key, held in memory and checkpointed. Name it in [`Bolt::state`].
 ///
 /// A checkpoint stores only the values that were reached through `&mut self` since the last, each
@@ -27,18 +30,20 @@ use crate::Result;
 /// [`Bolt::state`]: crate::Bolt::state
 pub struct State<V> {
     entries: HashTable<Entry<V>>,
-    /// Each key of the last checkpoint that has been changed or removed since.
+    /// Each key that has been added or changed since the last checkpoint.
     changed: Vec<OwnedKey>,
-    /// Each key that has been added since. If it has gone again, nothing need be stored.
-    added: Vec<OwnedKey>,
+    /// Each key of that checkpoint that has been removed since.
+    removed: Vec<OwnedKey>,
     seeds: Seeds,
 }
 
 struct Entry<V> {
     key: OwnedKey,
     value: V,
-    /// Whether it is in `changed` or `added`.
+    /// Whether it is in `changed`.
     listed: bool,
+    /// Whether a checkpoint has the key. If not, its removal need not be stored.
+    stored: bool,
 }
 
 impl<V> Entry<V> {
@@ -54,8 +59,8 @@ impl<V> Entry<V> {
 
 impl<V> Default for State<V> {
     fn default() -> Self {
-        let (entries, changed, added) = Default::default();
-        Self { entries, changed, added, seeds: Seeds::random() }
+        let (entries, changed, removed) = Default::default();
+        Self { entries, changed, removed, seeds: Seeds::random() }
     }
 }
 
@@ -108,12 +113,11 @@ impl<V> State<V> {
     pub fn entry_or(&mut self, key: Key, first: impl FnOnce() -> V) -> &mut V {
         let print = Print::of(key);
         let hash = self.seeds.hash(print);
-        match self.entries.find_entry(hash, |entry| entry.key.is(print)) {
-            Ok(found) => found.into_mut().touch(&mut self.changed),
-            Err(absent) => {
-                Self::add(absent.into_table(), self.seeds, print, first(), Some(&mut self.added))
-            }
-        }
+        let entry = match self.entries.find_entry(hash, |entry| entry.key.is(print)) {
+            Ok(found) => found.into_mut(),
+            Err(absent) => Self::add(absent.into_table(), self.seeds, print, first()),
+        };
+        entry.touch(&mut self.changed)
     }
 
     pub fn set(&mut self, key: Key, value: V) {
@@ -125,8 +129,8 @@ impl<V> State<V> {
     }
 
     pub fn remove(&mut self, key: Key) -> Option<V> {
-        let mut entry = self.find_entry(Print::of(key))?.remove().0;
-        entry.touch(&mut self.changed);
+        let entry = self.find_entry(Print::of(key))?.remove().0;
+        self.removed.extend(entry.stored.then_some(entry.key));
         Some(entry.value)
     }
 
@@ -137,8 +141,9 @@ impl<V> State<V> {
 
     /// Removes every key, and gives each with its value.
     pub fn drain(&mut self) -> impl Iterator<Item = (OwnedKey, V)> + use<V> {
-        self.entries.iter_mut().for_each(|entry| _ = entry.touch(&mut self.changed));
-        self.added.clear();
+        let stored = self.entries.iter().filter(|entry| entry.stored);
+        self.removed.extend(stored.map(|entry| entry.key.clone()));
+        self.changed.clear();
         std::mem::take(&mut self.entries).into_iter().map(|entry| (entry.key, entry.value))
     }
 
@@ -152,12 +157,10 @@ impl<V> State<V> {
         seeds: Seeds,
         print: Print,
         value: V,
-        added: Option<&mut Vec<OwnedKey>>,
-    ) -> &'t mut V {
-        let entry = Entry { key: print.to_owned(), value, listed: added.is_some() };
-        added.into_iter().for_each(|added| added.push(entry.key.clone()));
+    ) -> &'t mut Entry<V> {
+        let entry = Entry { key: print.to_owned(), value, listed: false, stored: false };
         let rehash = |entry: &Entry<V>| seeds.hash(entry.key.print());
-        &mut entries.insert_unique(seeds.hash(print), entry, rehash).into_mut().value
+        entries.insert_unique(seeds.hash(print), entry, rehash).into_mut()
     }
 }
 
@@ -183,26 +186,28 @@ pub trait Table: Any {
 
 impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
     fn snapshot(&mut self, write: &mut Writer) -> Result<()> {
-        let mut encoded = Vec::new();
-        let changed = std::mem::take(&mut self.changed).into_iter().map(|key| (key, true));
-        let added = std::mem::take(&mut self.added).into_iter().map(|key| (key, false));
-        for (key, was_stored) in changed.chain(added) {
-            let print = key.print();
-            let value = match self.entries.find_mut(self.seeds.hash(print), |it| it.key.is(print)) {
-                // A key that was removed and set again is listed twice.
-                Some(Entry { listed: false, .. }) => continue,
-                Some(entry) => {
-                    entry.listed = false;
-                    encoded.clear();
-                    rmp_serde::encode::write_named(&mut encoded, &entry.value)?;
-                    Some(&encoded[..])
-                }
-                None if was_stored => None,
-                None => continue,
-            };
-            key.with(|key| write(key.group(), key.0, value));
+        for key in std::mem::take(&mut self.removed) {
+            if self.find_entry(key.print()).is_none() {
+                key.with(|key| write(key.group(), key.0, None));
+            }
         }
-        Ok(())
+        let (changed, mut encoded) = (std::mem::take(&mut self.changed), Vec::new());
+        let mut store = |entry: &mut Entry<V>| {
+            // A key that was removed and set again is listed twice.
+            if std::mem::take(&mut entry.listed) {
+                entry.stored = true;
+                encoded.clear();
+                rmp_serde::encode::write_named(&mut encoded, &entry.value)?;
+                entry.key.with(|key| write(key.group(), key.0, Some(&encoded)));
+            }
+            Ok(())
+        };
+        if changed.len() > self.entries.num_buckets() / SCANNED_PER_LOOKUP {
+            return self.entries.iter_mut().try_for_each(store);
+        }
+        changed.iter().try_for_each(|key| {
+            self.find_entry(key.print()).map_or(Ok(()), |found| store(found.into_mut()))
+        })
     }
 
     fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
@@ -212,7 +217,7 @@ impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
             let value = rmp_serde::from_slice(value).with_context(|| {
                 format!("what is stored for {} is not a {}", Key(key), std::any::type_name::<V>())
             })?;
-            Self::add(&mut self.entries, self.seeds, print, value, None);
+            Self::add(&mut self.entries, self.seeds, print, value).stored = true;
         }
         Ok(())
     }
@@ -252,9 +257,12 @@ mod tests {
         #[test]
         fn snapshots_hold_only_what_changed_and_restore_to_the_same_values(
             keys in prop::collection::vec("[ab]{0,20}", 1..12),
+            room in 0..500usize,
             rounds in prop::collection::vec(prop::collection::vec((0..12usize, 0..4u8), 0..20), 1..6),
         ) {
             let (mut state, mut copy) = (State::<u64>::default(), State::<u64>::default());
+            // In a roomy table, few changes are looked up and many are scanned for.
+            state.entries.reserve(room, |_| unreachable!("it is empty"));
             let mut model = BTreeMap::<&str, u64>::new();
             for round in rounds {
                 let mut touched = Vec::new();
