@@ -34,6 +34,11 @@ impl Error {
         )
     }
 
+    /// As [`Self::is_transient`], for a caller that can also wait out a limit.
+    pub fn passes_in_time(&self) -> bool {
+        self.is_transient() || matches!(self, Self::Refused(Refusal::Limit(_)))
+    }
+
     pub(crate) fn file(verb: &str, path: &Path) -> impl Fn(io::Error) -> Self {
         move |error| Self::Local(format!("cannot {verb} {}: {error}", path.display()))
     }

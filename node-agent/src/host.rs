@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use squall_client::{Client, Error};
-use squall_protocol::{Name, Refusal};
+use squall_client::Client;
+use squall_protocol::Name;
 
 use crate::Mode;
 use crate::artifacts::Cache;
@@ -42,8 +42,7 @@ where
 {
     loop {
         match call().await {
-            Err(Error::Refused(Refusal::Limit(_))) => {}
-            Err(error) if error.is_transient() => {}
+            Err(error) if error.passes_in_time() => {}
             settled => return settled,
         }
         tokio::time::sleep(RETRY_PAUSE).await;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use squall_client::{Client, Error};
-use squall_protocol::{BlobHash, Refusal, TenantName};
+use squall_client::Client;
+use squall_protocol::{BlobHash, TenantName};
 use tokio::runtime::Handle;
 
 use crate::Segment;
@@ -42,8 +42,7 @@ impl Store for ManagerStore {
     fn get(&self, segment: &Segment, file: &Path) -> Result<()> {
         loop {
             match self.runtime.block_on(self.client.download(&self.tenant, segment.blob, file)) {
-                Err(Error::Refused(Refusal::Limit(_))) => {}
-                Err(error) if error.is_transient() => {}
+                Err(error) if error.passes_in_time() => {}
                 settled => return Ok(settled?),
             }
             std::thread::sleep(RETRY_PAUSE);

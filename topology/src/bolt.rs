@@ -4,7 +4,7 @@ use crate::{FromRow, Output, Result, States, Streams, TaskContext, Timer};
 /// so a bolt may block.
 ///
 /// A panic fails the tuple at hand and restarts the task with a fresh value. So does an error from
-/// [`tick`](Self::tick), [`wake`](Self::wake) or [`flush`](Self::flush). Its [`State`](crate::State)
+/// [`tick`](Self::tick), [`timer`](Self::timer) or another hook. Its [`State`](crate::State)
 /// is kept, or goes back to the last checkpoint with the whole job.
 #[allow(unused_variables)]
 pub trait Bolt: 'static {

@@ -29,14 +29,10 @@ pub struct Latest {
     pub hand_over: Option<Arc<MasterUpdate>>,
 }
 
-fn is_worth_retrying(error: &Error) -> bool {
-    error.is_transient() || matches!(error, Error::Refused(Refusal::Limit(_)))
-}
-
 async fn insist<C: Call<Service = ManagerCall>>(client: &Client, call: C) -> Result<C::Reply> {
     loop {
         match client.call(call.clone()).await {
-            Err(error) if is_worth_retrying(&error) => sleep(RETRY_INTERVAL).await,
+            Err(error) if error.passes_in_time() => sleep(RETRY_INTERVAL).await,
             settled => return settled,
         }
     }
@@ -111,7 +107,7 @@ pub async fn run_sessions(
             Ok(session) => run_session(client, session, &mut latest, events, desk).await,
             Err(error) => Err(error),
         };
-        if !is_worth_retrying(&error) {
+        if !error.passes_in_time() {
             return Err(error);
         }
         sleep_until(next_try).await;

@@ -104,7 +104,7 @@ pub struct Batched<S: Sink> {
     sink: S,
     limits: Limits,
     /// With the server's label.
-    courier: Option<(Courier<(S::Batch, Instant), Attempt<S>>, String)>,
+    courier: Option<(Courier<Errand<S>, Attempt<S>>, String)>,
     filling: S::Batch,
     kept: Vec<Kept>,
     bytes: usize,
@@ -118,6 +118,8 @@ pub struct Batched<S: Sink> {
     stalled: bool,
 }
 
+/// With the time at which it is sent.
+type Errand<S> = (<S as Sink>::Batch, Instant);
 /// A batch is back. An outage comes with the time to wait.
 type Attempt<S> = (<S as Sink>::Batch, Result<Refused, (Error, Duration)>);
 

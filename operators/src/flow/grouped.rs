@@ -46,7 +46,7 @@ impl<T: Record> Grouped<T> {
         )
     }
 
-    /// As [`Self::aggregate`], but each worker first aggregates a few milliseconds of its own
+    /// As [`Self::aggregate`], but each task first aggregates a few milliseconds of its own
     /// tuples. That pays where a few keys are hot, or the network is slow.
     pub fn combine<A: Aggregator<T>>(self, name: &str, aggregator: A) -> Table<A::Value> {
         let (aggregator, combiner) = (Arc::new(aggregator), format!("{name}-combiner"));

@@ -1,7 +1,7 @@
 //! Children that crash, hang, or break the protocol.
 
 use serde_json::{Value, json};
-use squall_tests::{Signal, Squall, containers, is_alive, signal, squall, wait_for, wait_until};
+use squall_tests::{Signal, Squall, is_alive, signal, squall, wait_for, wait_until};
 
 use crate::{Job, numbers, tuples, up_to};
 
@@ -150,8 +150,7 @@ fn a_stopped_child_is_replaced_along_with_what_it_started() {
 fn a_killed_worker_leaves_no_child_or_grandchild() {
     let cluster = showing_pids().submit();
     let first = wait_for_pids(&cluster, [0; 2]);
-    let status = cluster.wait_for_state("job", "running");
-    signal(containers(&status, "worker")[0]["pid"].as_u64().unwrap() as u32, Signal::KILL);
+    cluster.kill_container("job", "worker");
     wait_until("the old processes to end", || !first.into_iter().any(is_alive));
     wait_for_pids(&cluster, first);
 }

@@ -1,5 +1,5 @@
 use serde_json::Value;
-use squall_tests::{Signal, containers, signal, squall, wait_for};
+use squall_tests::{squall, wait_for};
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(f64::NAN)
@@ -26,7 +26,7 @@ fn the_bottleneck_rates_and_skew_are_found_and_a_paused_job_comes_to_rest() {
         (marked.starts_with("slow") && jobs.lines().nth(1)?.ends_with("slow")).then_some(())
     });
 
-    signal(containers(&status, "worker")[0]["pid"].as_u64().unwrap() as u32, Signal::KILL);
+    cluster.kill_container("fixture", "worker");
     cluster
         .wait_for_status("fixture", "a restart", |it| it["events"].to_string().contains("stopped"));
     cluster.ok(&["deactivate", "fixture"]);
