@@ -4,9 +4,12 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use anyhow::{Context, bail, ensure};
-use squall_topology::{Result, ValueRef};
+use squall_topology::value::InvalidJson;
+use squall_topology::{Result, Value, ValueRef};
+use tokio_postgres::Row;
 
 use super::Connection;
+use crate::numbers::quote_long_decimals;
 
 /// A type's modifier is left out, and a domain gives way to its base, since a cast to `varchar(5)`
 /// cuts text short where an insert refuses it.
@@ -40,7 +43,9 @@ pub struct Column {
 enum Kind {
     Array,
     Bytes,
+    Integer,
     Json,
+    Text,
     Time,
     Other,
 }
@@ -77,6 +82,8 @@ impl Column {
         let kind = match sql_type.as_str() {
             _ if is_array => Kind::Array,
             "bytea" => Kind::Bytes,
+            "smallint" | "integer" | "bigint" => Kind::Integer,
+            "text" | "character varying" => Kind::Text,
             "json" | "jsonb" => Kind::Json,
             time if time == "date" || time.starts_with("timestamp ") => Kind::Time,
             _ => Kind::Other,
@@ -91,6 +98,26 @@ impl Column {
     /// SQL for its value in [`given_rows`], where it has this place.
     pub fn given(&self, index: usize) -> String {
         format!("given.c{index}::{}", self.sql_type)
+    }
+
+    /// SQL for its value in the table `found`, in the form that [`Self::read`] takes.
+    pub fn selected(&self) -> String {
+        match self.kind {
+            Kind::Integer => format!("found.{}::int8", self.quoted()),
+            Kind::Text => format!("found.{}::text", self.quoted()),
+            _ => format!("to_json(found.{})::text", self.quoted()),
+        }
+    }
+
+    /// The inner error is of this value alone.
+    pub fn read(&self, row: &Row, index: usize) -> Result<Result<Value, InvalidJson>> {
+        let json = |json| Value::from_json(quote_long_decimals(json).as_deref().unwrap_or(json));
+        let value = match self.kind {
+            Kind::Integer => row.try_get::<_, Option<i64>>(index)?.map(|int| Ok(int.into())),
+            Kind::Text => row.try_get::<_, Option<&str>>(index)?.map(|text| Ok(text.into())),
+            _ => row.try_get::<_, Option<&str>>(index)?.map(json),
+        };
+        Ok(value.unwrap_or(Ok(Value::Null)))
     }
 
     /// The text from which the server reads the value, or `None` for null.
@@ -114,7 +141,8 @@ impl Column {
                 time.with_context(|| format!("column `{}`: {value} is no time", self.name))?
                     .to_string()
             }
-            (Kind::Bytes | Kind::Array | Kind::Time, _) | (Kind::Other, ValueRef::Bytes(_)) => {
+            (Kind::Bytes | Kind::Array | Kind::Time, _)
+            | (Kind::Integer | Kind::Text | Kind::Other, ValueRef::Bytes(_)) => {
                 bail!(
                     "column `{}` is of type {}, and cannot take {}",
                     self.name,
@@ -124,7 +152,11 @@ impl Column {
             }
             (_, ValueRef::Int(int)) => int.to_string(),
             // With no fraction, so that an integer column takes it.
-            (Kind::Other, ValueRef::Float(float)) if float.fract() == 0.0 => float.to_string(),
+            (Kind::Integer | Kind::Text | Kind::Other, ValueRef::Float(float))
+                if float.fract() == 0.0 =>
+            {
+                float.to_string()
+            }
             _ => value.to_string(),
         };
         ensure!(!text.contains('\0'), "column `{}` cannot take text with a NUL in it", self.name);

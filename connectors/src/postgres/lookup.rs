@@ -1,11 +1,10 @@
-use anyhow::{Context, bail, ensure};
-use squall_topology::{Result, Row, Streams, Value};
+use anyhow::{Context, ensure};
+use squall_topology::{Result, Row, Streams};
 
 use super::catalog::{Column, Table, given_rows};
 use super::rows::Rows;
 use super::{Connection, Postgres, sift};
 use crate::columns::Columns;
-use crate::numbers::quote_long_decimals;
 use crate::remote::{Answer, Directory, Lookup};
 
 /// Looks up the one row of a table or view that has a tuple's key. Its columns come as PostgreSQL's
@@ -25,6 +24,7 @@ pub struct PostgresLookup {
     key: Vec<(String, String)>,
     fields: Vec<(String, String)>,
     key_columns: Vec<Column>,
+    wanted: Vec<Column>,
     statement: String,
 }
 
@@ -39,8 +39,8 @@ impl PostgresLookup {
         let owned = |(one, other): (&str, &str)| (one.to_owned(), other.to_owned());
         let (key, fields) =
             (key.into_iter().map(owned).collect(), fields.into_iter().map(owned).collect());
-        let (table, (key_columns, statement)) = (table.into(), Default::default());
-        Self { server, table, key, fields, key_columns, statement }
+        let (table, (key_columns, wanted, statement)) = (table.into(), Default::default());
+        Self { server, table, key, fields, key_columns, wanted, statement }
     }
 
     pub fn cached(self) -> Lookup<Self> {
@@ -74,13 +74,11 @@ impl Directory for PostgresLookup {
         let matches = self.key_columns.iter().enumerate();
         let matches =
             matches.map(|(at, column)| format!("found.{} = {}", column.quoted(), column.given(at)));
-        let wanted = self
-            .fields
-            .iter()
-            .map(|(_, name)| Ok(format!("found.{}", table.column(name)?.quoted())));
+        self.wanted =
+            self.fields.iter().map(|(_, name)| table.column(name)).collect::<Result<_>>()?;
         self.statement = format!(
-            "SELECT given.place, json_build_array({})::text FROM {} JOIN {} found ON {}",
-            wanted.collect::<Result<Vec<_>>>()?.join(", "),
+            "SELECT given.place, {} FROM {} JOIN {} found ON {}",
+            Vec::from_iter(self.wanted.iter().map(Column::selected)).join(", "),
             given_rows(self.key.len()),
             table.name,
             Vec::from_iter(matches).join(" AND "),
@@ -108,12 +106,10 @@ impl Directory for PostgresLookup {
         let refused = sift(0..keys.len(), &mut |rows| {
             for row in asked.send(postgres, &self.statement, rows.clone())? {
                 let answer = &mut answers[rows.start + row.try_get::<_, i64>(0)? as usize - 1];
-                let json: &str = row.try_get(1)?;
-                let found = Value::from_json(quote_long_decimals(json).as_deref().unwrap_or(json));
-                *answer = match (&*answer, found) {
-                    (Ok(None), Ok(Value::List(values))) => Ok(Some(values)),
+                let values = (1..).zip(&self.wanted).map(|(index, it)| it.read(&row, index));
+                *answer = match (&*answer, values.collect::<Result<Result<Vec<_>, _>>>()?) {
+                    (Ok(None), Ok(values)) => Ok(Some(values)),
                     (Ok(None), Err(error)) => Err(format!("its row is {error}")),
-                    (Ok(None), Ok(_)) => bail!("its answer is not a row"),
                     _ => Err("more than one row has the tuple's key".to_owned()),
                 };
             }
