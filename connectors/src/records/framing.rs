@@ -72,7 +72,7 @@ fn row(bytes: &[u8], separator: u8, last: bool) -> Option<Cut> {
 }
 
 /// The quote that closes the one at `open`, and whether there are doubled ones between them.
-#[inline]
+#[inline(always)]
 pub fn closing_quote(bytes: &[u8], open: usize) -> Option<(usize, bool)> {
     let (mut from, mut doubled) = (open + 1, false);
     loop {

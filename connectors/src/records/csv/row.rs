@@ -179,12 +179,11 @@ impl Tuple for Fields<'_> {
 
     #[inline(always)]
     fn cell(&self, index: usize) -> Cell<'_> {
-        let column = &self.columns[index];
-        let text = || self.scratch.field(self.row, column.place);
-        Cell::Plain(match (column.is_number, &self.scratch.spans[column.place]) {
-            (false, _) => ValueRef::Text(text()),
+        let Column { place, is_number, .. } = self.columns[index];
+        Cell::Plain(match (is_number, &self.scratch.spans[place]) {
+            (false, _) => ValueRef::Text(self.scratch.field(self.row, place)),
             (true, &Span::Int(int)) => ValueRef::Int(int),
-            (true, _) => other_number(text()),
+            (true, _) => other_number(self.scratch.field(self.row, place)),
         })
     }
 }
