@@ -235,7 +235,8 @@ impl Manager {
             bail!("the manager's socket has closed")
         });
         let leader = server.clone();
-        tasks.spawn(async move { leader.lead(lost_after).await });
+        // There it runs ahead of the sessions, each of which then has more to tell at once.
+        tasks.spawn_on(async move { leader.lead(lost_after).await }, raft_thread.handle());
         let (member, dialler) = (server.clone(), endpoint.clone());
         tasks.spawn(async move { Err(member.shut_out(&dialler).await.into()) });
         let scrubber = server.clone();

@@ -6,7 +6,7 @@
 use std::io;
 
 use squall_transport::Endpoint;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 pub struct RaftThread {
     runtime: Option<Runtime>,
@@ -21,12 +21,16 @@ impl RaftThread {
         Ok(Self { runtime: Some(runtime), dialler })
     }
 
+    pub fn handle(&self) -> &Handle {
+        self.runtime.as_ref().expect("it runs until it is dropped").handle()
+    }
+
     /// What `work` spawns stays on the thread.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> T {
-        let ended = self.runtime.as_ref().expect("it runs until it is dropped").spawn(work).await;
+        let ended = self.handle().spawn(work).await;
         ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))
     }
 

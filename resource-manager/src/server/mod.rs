@@ -60,6 +60,7 @@ pub struct Server {
     term: Mutex<CancellationToken>,
     limits: limits::Limits,
     links: sessions::Links,
+    agents_turns: pace::Turns,
     last_session: AtomicU64,
     uploads: Locks<(TenantName, BlobHash)>,
     /// Read while a blob is counted as stored, and written while the voters change.
@@ -104,6 +105,7 @@ impl Server {
             term: Mutex::new(term),
             limits: Default::default(),
             links: Default::default(),
+            agents_turns: Default::default(),
             last_session: Default::default(),
             uploads: Default::default(),
             voters: Default::default(),

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 const REST_PER_WORK: u32 = 9;
@@ -27,6 +28,27 @@ impl Pace {
     pub async fn rest(&self) {
         if self.rested > Instant::now() + CREDIT {
             sleep_until(self.rested - CREDIT).await;
+        }
+    }
+}
+
+/// Spaces out what many tasks send, once more than [`CREDIT`]'s worth of them want to at once.
+/// What a task has to say piles up meanwhile, and goes in one message.
+#[derive(Default)]
+pub struct Turns(Mutex<Option<Instant>>);
+
+impl Turns {
+    const GAP: Duration = Duration::from_micros(100);
+
+    pub async fn take(&self) {
+        let now = Instant::now();
+        let turn = {
+            let mut last = self.0.lock();
+            let turn = last.map_or(now, |last| now.max(last + Self::GAP));
+            *last.insert(turn)
+        };
+        if turn > now + CREDIT {
+            sleep_until(turn - CREDIT).await;
         }
     }
 }

@@ -172,7 +172,10 @@ impl Exchange<'_> {
                 })?;
                 match change {
                     Some(change) => self.sender.reply::<ServeNode>(&change).await?,
-                    None => changes.woken().await,
+                    None => {
+                        changes.woken().await;
+                        self.server.agents_turns.take().await;
+                    }
                 }
             }
         };
