@@ -115,6 +115,7 @@ impl Column {
         let value = match self.kind {
             Kind::Integer => row.try_get::<_, Option<i64>>(index)?.map(|int| Ok(int.into())),
             Kind::Text => row.try_get::<_, Option<&str>>(index)?.map(|text| Ok(text.into())),
+            Kind::Json => row.try_get::<_, Option<&str>>(index)?.map(document),
             _ => row.try_get::<_, Option<&str>>(index)?.map(json),
         };
         Ok(value.unwrap_or(Ok(Value::Null)))
@@ -152,9 +153,7 @@ impl Column {
             }
             (_, ValueRef::Int(int)) => int.to_string(),
             // With no fraction, so that an integer column takes it.
-            (Kind::Integer | Kind::Text | Kind::Other, ValueRef::Float(float))
-                if float.fract() == 0.0 =>
-            {
+            (Kind::Integer | Kind::Other, ValueRef::Float(float)) if float.fract() == 0.0 => {
                 float.to_string()
             }
             _ => value.to_string(),
@@ -162,6 +161,14 @@ impl Column {
         ensure!(!text.contains('\0'), "column `{}` cannot take text with a NUL in it", self.name);
         Ok(Some(text))
     }
+}
+
+/// As its text, where [`Column::spell`] would make another document of its value.
+fn document(json: &str) -> Result<Value, InvalidJson> {
+    let value = Value::from_json(json)?;
+    let would_change =
+        matches!(value, Value::Text(_) | Value::Null) || quote_long_decimals(json).is_some();
+    Ok(if would_change { json.into() } else { value })
 }
 
 fn hexadecimal(bytes: &[u8]) -> String {
@@ -178,5 +185,31 @@ fn array(value: ValueRef) -> String {
         ValueRef::Text(text) => quoted(text),
         ValueRef::Bytes(bytes) => quoted(&hexadecimal(bytes)),
         other => quoted(&other.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_document_that_is_read_is_written_back_as_it_was() {
+        let column = Column::new("doc".into(), "jsonb".into(), false);
+        for json in [r#""7""#, "null", "7", "[1.0]", r#"{"d":1234567890123456.78}"#] {
+            let value = document(json).unwrap();
+            let written = match &value {
+                Value::Text(text) => column.spell(ValueRef::Text(text)).unwrap().unwrap(),
+                other => other.to_string(),
+            };
+            assert_eq!(written, json);
+        }
+    }
+
+    #[test]
+    fn a_whole_float_keeps_its_point_only_in_text() {
+        let spelt = |sql_type: &str| {
+            Column::new("n".into(), sql_type.into(), false).spell(ValueRef::Float(1.0)).unwrap()
+        };
+        assert_eq!([spelt("text").unwrap(), spelt("integer").unwrap()], ["1.0", "1"]);
     }
 }
