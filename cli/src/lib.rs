@@ -23,6 +23,7 @@ pub fn main() -> ExitCode {
         Some(host::COMMAND) => return host::main(),
         Some(local::sweeper::COMMAND) => local::sweeper::main().map(|()| ExitCode::SUCCESS),
         Some(package::recipe::COMMAND) => package::recipe::main().map(|()| ExitCode::SUCCESS),
+        Some(commands::served::COMMAND) => commands::served::main().map(|()| ExitCode::SUCCESS),
         _ => commands::Cli::parse().execute(),
     };
     outcome.unwrap_or_else(|error| match error.downcast_ref() {

@@ -94,7 +94,11 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Input<T> {
         let bytes = whole(request.into_body(), MAX_SPEC_BYTES).await?;
         serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map(Self).map_err(
             |error| {
-                Failure::invalid(format_args!("cannot use the body, which must be JSON: {error}"))
+                let wanted =
+                    if error.is_data() { "as /api/openapi.json describes" } else { "JSON" };
+                Failure::invalid(format_args!(
+                    "cannot use the body, which must be {wanted}: {error}"
+                ))
             },
         )
     }

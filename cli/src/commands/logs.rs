@@ -50,10 +50,17 @@ impl Logs {
         let stderr = self.only.map(|only| only == Stream::Stderr);
         let filter = LogFilter { component: self.component, stderr };
         let mut reader = client.logs(self.job.into(), query, filter).await?;
+        let mut is_silent = true;
         while let Some(chunks) = reader.next().await? {
-            let mut chosen =
-                chunks.iter().filter(|chunk| self.container.is_none_or(|it| it.wrote(chunk)));
-            chosen.try_for_each(|chunk| print(chunk, json, self.prefix))?;
+            for chunk in
+                chunks.iter().filter(|chunk| self.container.is_none_or(|it| it.wrote(chunk)))
+            {
+                is_silent = false;
+                print(chunk, json, self.prefix)?;
+            }
+        }
+        if is_silent && self.container.is_some() {
+            output::note("No such container has written anything. `squall status` lists them.");
         }
         Ok(())
     }

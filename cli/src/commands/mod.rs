@@ -24,7 +24,6 @@ mod top;
 mod trouble;
 mod ui;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -33,7 +32,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use squall_client::Client;
 use squall_protocol::TenantName;
 
-pub use self::state::served::Served;
+pub use self::state::served::{self, Served};
 use crate::flags::{Job, Source};
 use crate::{login, manifest, output, process};
 
@@ -88,8 +87,6 @@ enum Command {
     Agent(daemons::Agent),
     /// Serve Storm's APIs on this host, for sparse and monitoring scripts
     Nimbus(nimbus::Nimbus),
-    #[command(name = state::served::COMMAND, hide = true)]
-    PrintCheckpoint { folder: PathBuf },
 }
 
 /// The commands that need nothing but a client.
@@ -196,7 +193,6 @@ impl Cli {
             Command::Recover(recover) => recover.execute(),
             Command::Agent(agent) => agent.execute(),
             Command::Nimbus(nimbus) => nimbus.execute(context),
-            Command::PrintCheckpoint { folder } => state::served::print_checkpoint(folder),
         }
         .map(|()| ExitCode::SUCCESS)
     }

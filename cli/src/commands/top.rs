@@ -109,12 +109,13 @@ fn jobs(jobs: Vec<Activity>) -> String {
 }
 
 fn one_job(Status { job, containers, components, bottleneck, .. }: Status) -> String {
+    let held_back = bottleneck.as_ref().map(|it| format!(", and held back by {it}"));
     let table = match components.is_empty() {
         true => container_table(containers),
         false => component_table(components, bottleneck),
     };
-    let reason = job.reason.lines().next().map(|it| format!(": {it}")).unwrap_or_default();
-    format!("{} is {}{reason}\n\n{table}", job.name, job.state)
+    let reason = job.reason.lines().next().map(|it| format!(" ({it})")).unwrap_or_default();
+    format!("{}: {}{}{reason}\n\n{table}", job.name, job.state, held_back.unwrap_or_default())
 }
 
 fn component_table(components: BTreeMap<String, Component>, bottleneck: Option<String>) -> String {

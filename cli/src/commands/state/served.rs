@@ -24,7 +24,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::export::{fetch_chains, fetch_latest, print};
 
-pub const COMMAND: &str = "print-checkpoint";
+pub const COMMAND: &str = "__print-checkpoint";
 const RECORD_FILE: &str = "record";
 const PIECE_BYTES: usize = 64 << 10;
 /// How long a caller may stop reading, and so keep others from their turn.
@@ -87,7 +87,8 @@ async fn decode(folder: &Path, out: Sender<Vec<u8>>) -> Result<()> {
 }
 
 /// What the child does.
-pub fn print_checkpoint(folder: PathBuf) -> Result<()> {
+pub fn main() -> Result<()> {
+    let folder = PathBuf::from(std::env::args_os().nth(2).context("it needs a folder")?);
     let stored = Stored::decode(&fs::read(folder.join(RECORD_FILE))?)?;
     print(fetch_chains(&stored, Arc::new(Downloaded(folder)))?)
 }
