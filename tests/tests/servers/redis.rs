@@ -8,7 +8,7 @@ use squall::connectors::remote::Missing;
 use squall::connectors::source::Decoding;
 use squall::testing::{BoltTest, TestRun};
 use squall::{Topology, Value};
-use squall_tests::{RedisServer, Security, squall, wait_until};
+use squall_tests::{RedisServer, Security, squall, wait_for, wait_until};
 
 use crate::stores::{self, JOB, LOGIN, NUMBERS, disturb, drain, run, submit};
 use crate::support::{cluster_with_secrets, tuples, wait_for_note};
@@ -200,7 +200,8 @@ fn a_lookup_remembers_its_answers_but_asks_again_for_a_tuple_that_failed() {
     let mut send = |id: Option<i64>| {
         [&mut keeping, &mut dropping, &mut failing].map(|test| {
             let message = test.send((id,)).unwrap();
-            test.outcome(message).unwrap().is_ok()
+            wait_for("the answer", || test.settle().map(|()| test.outcome(message)).unwrap())
+                .is_ok()
         })
     };
     assert_eq!(
