@@ -7,6 +7,8 @@
 mod acking_properties;
 mod bolt_test;
 mod commits;
+#[cfg(test)]
+mod late_orders;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

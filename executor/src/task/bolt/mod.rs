@@ -129,7 +129,9 @@ impl BoltTask {
         if self.inputs.aligned().is_some_and(|barrier| self.pass(barrier, readiness, now)) {
             return Turn::Busy;
         }
-        if self.inputs.have_ended() && readiness == Readiness::Ready {
+        // The end of its input can overtake the news that the last checkpoint has committed.
+        let is_done = readiness == Readiness::Ready && self.standing.unapplied.is_none();
+        if self.inputs.have_ended() && is_done {
             if !self.standing.finished && !self.finish() {
                 return Turn::Ended;
             }
