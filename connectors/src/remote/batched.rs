@@ -104,7 +104,7 @@ pub struct Batched<S: Sink> {
     sink: S,
     limits: Limits,
     /// With the server's label.
-    courier: Option<(Courier<Errand<S>, Attempt<S>>, String)>,
+    courier: Option<(BatchCourier<S>, String)>,
     filling: S::Batch,
     kept: Vec<Kept>,
     bytes: usize,
@@ -118,8 +118,8 @@ pub struct Batched<S: Sink> {
     stalled: bool,
 }
 
-/// With the time at which it is sent.
-type Errand<S> = (<S as Sink>::Batch, Instant);
+/// It takes a batch, with the time at which that is sent.
+type BatchCourier<S> = Courier<(<S as Sink>::Batch, Instant), Attempt<S>>;
 /// A batch is back. An outage comes with the time to wait.
 type Attempt<S> = (<S as Sink>::Batch, Result<Refused, (Error, Duration)>);
 
