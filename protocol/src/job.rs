@@ -251,7 +251,7 @@ pub struct ContainerStatus {
     pub reason: String,
 }
 
-/// What a master says of its job. The manager passes it on without reading into it.
+/// What a master says of its job. The manager acts on `ready`, hides secrets, and passes it on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobReport {
     /// Whether the job's work has started.

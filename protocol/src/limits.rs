@@ -21,3 +21,6 @@ pub const MAX_VOLUMES: usize = 16;
 pub const MAX_LABEL_BYTES: usize = 4 << 10;
 /// Why something ended, in words. The middle of a longer text is cut out.
 pub const MAX_REASON_BYTES: usize = 4 << 10;
+/// What a job's folder may hold.
+pub const MAX_FOLDER_FILES: usize = 200_000;
+pub const MAX_FOLDER_BYTES: u64 = 8 << 30;

@@ -20,7 +20,7 @@ const LAST_PRIORITY: i64 = 29;
 const USUAL_MEGABYTES: f64 = 128.0;
 const USUAL_CPU_PERCENT: f64 = 10.0;
 /// A folder on Storm's hosts, where pystorm would fail to open its log.
-const LOG_PATH: &str = "pystorm.log.path";
+pub const LOG_PATH: &str = "pystorm.log.path";
 const SERIALIZER: &str = "topology.multilang.serializer";
 
 pub fn translate(mut topology: Topology, folder: PathBuf, target: Target) -> Result<Translation> {

@@ -4,14 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ignore::WalkBuilder;
+use squall_protocol::limits::{MAX_FOLDER_BYTES, MAX_FOLDER_FILES};
 use squall_protocol::units::format_size;
 use tempfile::NamedTempFile;
 
 use super::Blob;
 
 const IGNORE_FILE: &str = ".squallignore";
-const MAX_FILES: usize = 200_000;
-const MAX_BYTES: u64 = 8 << 30;
 
 pub(super) fn pack(folder: &Path) -> Result<Blob> {
     // Listed first, since the archive itself may be made beneath the folder.
@@ -63,10 +62,10 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>> {
         bytes += about.len();
         paths.push(path);
         ensure!(
-            paths.len() <= MAX_FILES && bytes <= MAX_BYTES,
-            "the job's folder {folder:?} holds more than {MAX_FILES} files or {}: give the \
+            paths.len() <= MAX_FOLDER_FILES && bytes <= MAX_FOLDER_BYTES,
+            "the job's folder {folder:?} holds more than {MAX_FOLDER_FILES} files or {}: give the \
              manifest a folder of its own, or list what it does not need in {IGNORE_FILE}",
-            format_size(MAX_BYTES)
+            format_size(MAX_FOLDER_BYTES)
         );
     }
     Ok(paths)

@@ -1,4 +1,4 @@
-//! Everything that only Linux has.
+//! The calls that only Linux has.
 
 pub mod clock;
 pub mod poller;

@@ -31,11 +31,11 @@ pub use jobs::{EndedJob, Job};
 pub use nodes::Node;
 pub use records::Saved;
 pub use recovery::leap;
-pub use revisions::{Stage, Underway, Verdict};
+pub use revisions::{CHANGES_REMEMBERED, Stage, Underway, Verdict};
 pub use singletons::Lingering;
 pub use tenants::Tenant;
 
-/// Others read the fields; only [`State::apply`] writes them.
+/// Others read the fields; only [`State::apply`] and [`State::recover`] write them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub tenants: BTreeMap<TenantName, Tenant>,

@@ -17,7 +17,7 @@ use crate::format::encoded_len;
 use crate::scheduler::suits;
 use crate::words::clip;
 
-const CHANGES_REMEMBERED: usize = 8;
+pub const CHANGES_REMEMBERED: usize = 8;
 const AUTOSCALE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -94,7 +94,7 @@ fn describe(quota: &Quota) -> String {
          volumes [{}]",
         quota.guarantee,
         quota.max,
-        f64::from(quota.weight_milli) / 1000.0,
+        quota.weight(),
         format_size(quota.storage_bytes),
         quota.max_jobs,
         quota.requests_per_second,

@@ -4,7 +4,7 @@ use squall_protocol::container::ContainerState;
 use squall_protocol::job::JobState;
 use squall_protocol::{JobId, Resources, TenantName};
 use squall_resource_manager::leader::Leader;
-use squall_resource_manager::state::{CONTAINERS_REMEMBERED, Grant, State};
+use squall_resource_manager::state::{CHANGES_REMEMBERED, CONTAINERS_REMEMBERED, Grant, State};
 
 fn granted(state: &State, counts: impl Fn(&Grant) -> bool) -> Resources {
     state.grants.values().filter(|grant| counts(grant)).map(|grant| grant.resources).sum()
@@ -24,7 +24,7 @@ pub fn check_sums(state: &State) {
     for (id, job) in &state.jobs {
         let remembered = job.history.containers.len();
         assert!(
-            remembered <= CONTAINERS_REMEMBERED && job.changes.len() <= 8,
+            remembered <= CONTAINERS_REMEMBERED && job.changes.len() <= CHANGES_REMEMBERED,
             "the history of job {id} is unbounded"
         );
     }

@@ -6,17 +6,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use squall_protocol::limits::MAX_FOLDER_FILES;
 use squall_protocol::units::format_size;
 use zip::ZipArchive;
-
-/// As for a manifest's folder.
-const MAX_FILES: usize = 200_000;
-pub const MAX_BYTES: u64 = 8 << 30;
 
 /// Returns the job's folder: the archive's `resources`, or all of it if it has none.
 pub fn unpack(archive: impl Read + Seek, into: &Path, max_bytes: u64) -> Result<PathBuf> {
     let mut archive = ZipArchive::new(archive).context("it is not a JAR or zip file")?;
-    ensure!(archive.len() <= MAX_FILES, "it holds more than {MAX_FILES} files");
+    ensure!(archive.len() <= MAX_FOLDER_FILES, "it holds more than {MAX_FOLDER_FILES} files");
     let mut room = max_bytes;
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index)?;

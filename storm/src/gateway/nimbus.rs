@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use squall_client::Error;
 use squall_protocol::job::{JobRef, Layout};
+use squall_protocol::limits::MAX_FOLDER_BYTES;
 use squall_protocol::manager::{Kill, Rebalance, SetActive};
 use squall_protocol::{Name, Refusal};
 use thrift::ApplicationErrorKind;
@@ -159,7 +160,7 @@ impl Nimbus {
         let upload = self.uploads.lock().finished(&location)?;
         let translate = move || -> Result<Translation> {
             let scratch = tempfile::tempdir().context("cannot create a temporary folder")?;
-            let folder = archive::unpack(upload.reopen()?, scratch.path(), archive::MAX_BYTES)
+            let folder = archive::unpack(upload.reopen()?, scratch.path(), MAX_FOLDER_BYTES)
                 .context("cannot unpack the upload")?;
             let translation = manifest::translate(topology, folder, Target::Cluster)?;
             Ok(Translation { _scratch: Some(scratch), ..translation })

@@ -16,8 +16,8 @@ const WINDOW_IN_WORDS: &str = "All time";
 pub fn cluster(supervisors: &[Supervisor], topologies: &[Topology]) -> Value {
     let slots = |count: fn(&Supervisor) -> u64| supervisors.iter().map(count).sum::<u64>();
     let (all_slots, used_slots) = (slots(Supervisor::slots), slots(Supervisor::used_slots));
-    let total = supervisors.iter().fold(Resources::ZERO, |sum, it| sum + it.0.spec.capacity);
-    let used = supervisors.iter().fold(Resources::ZERO, |sum, it| sum + it.0.used);
+    let total = supervisors.iter().map(|it| it.0.spec.capacity).sum::<Resources>();
+    let used = supervisors.iter().map(|it| it.0.used).sum::<Resources>();
     let share = |amount: fn(Resources) -> f64| match amount(total) {
         0.0 => 0.0,
         total => 100.0 * amount(used) / total,

@@ -61,7 +61,8 @@ impl Project {
         if let Some(level) = log.get("level").and_then(Value::as_str) {
             options.insert("pystorm.log.level".into(), level.to_lowercase().into());
         }
-        options.extend(log.get("path").map(|path| ("pystorm.log.path".into(), path.clone())));
+        options
+            .extend(log.get("path").map(|path| (crate::manifest::LOG_PATH.into(), path.clone())));
 
         let specs = root.join(&file.topology_specs);
         let name = choose("topology", "--topology", topology, modules(&specs)?)?;
