@@ -8,8 +8,8 @@
   <packaging>pom</packaging>
 
   <properties>
-    <storm.version>2.8.3</storm.version>
-    <flink.version>2.3.0</flink.version>
+    <storm.version>2.8.4</storm.version>
+    <flink.version>2.4.0</flink.version>
     <hadoop.version>3.5.0</hadoop.version>
   </properties>
 
@@ -18,7 +18,7 @@
       <plugins>
         <plugin>
           <artifactId>maven-dependency-plugin</artifactId>
-          <version>3.8.1</version>
+          <version>3.11.0</version>
         </plugin>
       </plugins>
     </pluginManagement>
@@ -61,7 +61,7 @@
         <dependency>
           <groupId>redis.clients</groupId>
           <artifactId>jedis</artifactId>
-          <version>7.1.0</version>
+          <version>8.0.2</version>
         </dependency>
       </dependencies>
     </profile>

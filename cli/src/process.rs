@@ -49,7 +49,7 @@ pub fn run_server<T>(log: &str, command: impl Future<Output = Result<T>>) -> Res
 ///
 /// Trimming stops every thread that allocates, and in a large heap for long enough to cost a leader
 /// its lead. So such a heap is trimmed only while the process has little to do.
-async fn return_free_memory() -> std::convert::Infallible {
+async fn return_free_memory() -> ! {
     let cpu_time =
         || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
     let mut took = Duration::ZERO;

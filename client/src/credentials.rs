@@ -1,6 +1,5 @@
 //! Buying a certificate with a token, and renewing it.
 
-use std::convert::Infallible;
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -54,7 +53,7 @@ impl Client {
         &self,
         mut credentials: Credentials,
         mut save: impl FnMut(&Credentials) -> Result<(), E>,
-    ) -> Infallible {
+    ) -> ! {
         let mut backoff = SHORTEST_WAIT;
         loop {
             let due_in = (Certificate::read(&credentials.certificate))

@@ -1,6 +1,5 @@
 //! Which cluster to talk to, and as whom.
 
-use std::convert::Infallible;
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -26,9 +25,9 @@ impl Client {
 
     /// For a process that may outlive its login's certificate: renews that whenever it is due,
     /// also in the credentials file. It does nothing for a client made with [`Self::new`].
-    pub async fn stay_logged_in(&self) -> Infallible {
+    pub async fn stay_logged_in(&self) -> ! {
         let Some(credentials) = self.credentials.as_deref() else {
-            return std::future::pending().await;
+            std::future::pending::<!>().await
         };
         self.keep_renewed(credentials.clone(), save_renewed).await
     }

@@ -1,6 +1,5 @@
 //! The agent's session with the leading manager: grants in, heartbeats and reports out.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -45,7 +44,7 @@ async fn attend(
     server: &Arc<Server>,
     spec: &NodeSpec,
     registered: &watch::Sender<bool>,
-) -> Result<Infallible> {
+) -> Result<!> {
     let node = &server.node;
     let Session { connection, sender, replies } =
         node.host.client.open(ServeNode { node: spec.clone() }).await?;
@@ -60,7 +59,7 @@ async fn take_grants(
     node: &Arc<Node>,
     mut changes: Replies<GrantChange>,
     registered: &watch::Sender<bool>,
-) -> Result<Infallible> {
+) -> Result<!> {
     let mut known_managers = Vec::new();
     loop {
         let mut change = changes.expect().await?;
@@ -79,7 +78,7 @@ async fn take_grants(
     }
 }
 
-async fn report(node: &Node, mut manager: Sender) -> Result<Infallible> {
+async fn report(node: &Node, mut manager: Sender) -> Result<!> {
     let Subscription { current, mut changes } = node.subscribe_manager();
     let (mut standing, mut needs_lease) = (node.standing.subscribe(), node.needs_lease.subscribe());
     standing.mark_changed();

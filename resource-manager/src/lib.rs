@@ -29,7 +29,6 @@ pub mod state;
 mod words;
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::net::{SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -87,7 +86,7 @@ pub struct Manager {
     address: Address,
     server: Arc<Server>,
     endpoint: Endpoint,
-    tasks: JoinSet<Result<Infallible>>,
+    tasks: JoinSet<Result<!>>,
     raft_thread: RaftThread,
     data: DataDir,
 }
@@ -240,7 +239,7 @@ impl Manager {
         let (member, dialler) = (server.clone(), endpoint.clone());
         tasks.spawn(async move { Err(member.shut_out(&dialler).await.into()) });
         let scrubber = server.clone();
-        tasks.spawn(async move { Ok(scrubber.blobs.scrub().await) });
+        tasks.spawn(async move { scrubber.blobs.scrub().await });
         let keeper = server.clone();
         tasks.spawn(async move { keeper.backfill().await.context("cannot list the blobs") });
         tasks.spawn(async move {

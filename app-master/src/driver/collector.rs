@@ -1,6 +1,5 @@
 //! Deletes old segments from the bucket of a job that has one. The managers delete their own.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,10 +12,7 @@ use tokio::time::sleep;
 const ROUND_INTERVAL: Duration = Duration::from_secs(5);
 
 /// `stored` has the bucket's address, and the last checkpoint that committed.
-pub async fn collect(
-    context: &Context,
-    mut stored: watch::Receiver<(String, Checkpoint)>,
-) -> Infallible {
+pub async fn collect(context: &Context, mut stored: watch::Receiver<(String, Checkpoint)>) -> ! {
     let mut opened = None;
     loop {
         stored.changed().await.expect("the driver outlives its tasks");

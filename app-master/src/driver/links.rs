@@ -1,7 +1,6 @@
 //! Sessions with agents and workers. Each is tried once, and the master decides on another.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -140,7 +139,7 @@ impl Links {
         id: LinkId,
         outbox: mpsc::Sender<T>,
         after: Duration,
-        session: impl Future<Output = Result<Infallible>> + Send + 'static,
+        session: impl Future<Output = Result<!>> + Send + 'static,
         lost: Event,
     ) -> Link<T> {
         let events = self.events.clone();
@@ -176,8 +175,8 @@ impl Links {
 async fn converse<T: Serialize>(
     mut sender: Sender,
     mut outbox: mpsc::Receiver<T>,
-    listen: impl Future<Output = Result<Infallible>>,
-) -> Result<Infallible> {
+    listen: impl Future<Output = Result<!>>,
+) -> Result<!> {
     let send = async {
         while let Some(message) = outbox.recv().await {
             sender.send(&message).await?;

@@ -1,6 +1,5 @@
 //! Talks to whichever manager leads, for as long as it takes.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,7 +48,7 @@ pub async fn write_records(
     mut version: u64,
     mut records: watch::Receiver<Record>,
     events: &Events,
-) -> Result<Infallible> {
+) -> Result<!> {
     loop {
         records.changed().await.expect("the driver outlives its tasks");
         let latest = records.borrow_and_update().clone();
@@ -76,7 +75,7 @@ pub async fn rescale(
     attempt: u32,
     mut layouts: watch::Receiver<Layout>,
     events: &Events,
-) -> Infallible {
+) -> ! {
     loop {
         layouts.changed().await.expect("the driver outlives its tasks");
         let layout = layouts.borrow_and_update().clone();
@@ -100,7 +99,7 @@ pub async fn run_sessions(
     mut latest: watch::Receiver<Latest>,
     events: &Events,
     desk: &Desk,
-) -> Result<Infallible> {
+) -> Result<!> {
     loop {
         let next_try = Instant::now() + RETRY_INTERVAL;
         let Err(error) = match client.open(RunJob { attempt }).await {
@@ -120,7 +119,7 @@ async fn run_session(
     latest: &mut watch::Receiver<Latest>,
     events: &Events,
     desk: &Desk,
-) -> Result<Infallible> {
+) -> Result<!> {
     let Session { connection, sender, mut replies } = session;
     let listen = async {
         loop {
@@ -140,10 +139,7 @@ async fn run_session(
     }
 }
 
-async fn send_updates(
-    mut sender: Sender,
-    latest: &mut watch::Receiver<Latest>,
-) -> Result<Infallible> {
+async fn send_updates(mut sender: Sender, latest: &mut watch::Receiver<Latest>) -> Result<!> {
     let mut sent: [Option<Arc<MasterUpdate>>; 4] = Default::default();
     loop {
         let Latest { want, report, finish, hand_over } = latest.borrow_and_update().clone();

@@ -7,7 +7,6 @@ mod links;
 mod manager;
 mod taps;
 
-use std::convert::Infallible;
 use std::time::{Instant, SystemTime};
 
 use squall_client::{Client, Error};
@@ -89,7 +88,7 @@ impl Driver<'_> {
         mut self,
         mut master: impl Master,
         mut inbox: mpsc::Receiver<(Option<LinkId>, Event)>,
-    ) -> Infallible {
+    ) -> ! {
         let (mut events, mut actions) = (Vec::new(), Vec::new());
         loop {
             let wake_at = master.decide(now(), &mut actions);

@@ -1,7 +1,6 @@
 //! Passes workers' samples on to whoever is tapping a component.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use squall_protocol::Refusal;
@@ -62,7 +61,7 @@ impl Taps {
     }
 
     /// Tells the master whenever the components being read change.
-    pub async fn announce(&self, events: &Events) -> Infallible {
+    pub async fn announce(&self, events: &Events) -> ! {
         let mut readers = self.readers.subscribe();
         loop {
             readers.changed().await.expect("the sender is our own");

@@ -59,19 +59,18 @@ final class Functions {
       var client = DRPCClient.getConfiguredClient(settings);
       var timed = clients.isEmpty();
       clients.add(client);
-      work.add(
-          () -> {
-            for (int call = 0; call < calls; call++) {
-              long start = System.nanoTime();
-              String answer = client.execute("get", "0");
-              if (!answer.equals("1")) {
-                throw new IllegalStateException("a wrong answer: " + answer);
-              } else if (timed) {
-                tally.time(start);
-              }
-            }
-            return null;
-          });
+      work.add(() -> {
+        for (int call = 0; call < calls; call++) {
+          long start = System.nanoTime();
+          String answer = client.execute("get", "0");
+          if (!answer.equals("1")) {
+            throw new IllegalStateException("a wrong answer: " + answer);
+          } else if (timed) {
+            tally.time(start);
+          }
+        }
+        return null;
+      });
     }
     var threads = Executors.newFixedThreadPool(callers);
     long start = System.nanoTime();

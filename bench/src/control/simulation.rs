@@ -5,7 +5,6 @@
 //! Nothing is launched, so no container is reported on. They share a few UDP sockets.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -40,7 +39,7 @@ pub struct Simulation {
     dialler: Dialler,
     /// How many containers a node holds.
     room: usize,
-    nodes: JoinSet<Result<Infallible>>,
+    nodes: JoinSet<Result<!>>,
     masters_placed: mpsc::Receiver<(Connection, NodeGrant)>,
     tasks_placed: mpsc::Receiver<(usize, Vec<GrantId>)>,
 }
@@ -169,7 +168,7 @@ impl Simulation {
 }
 
 async fn unless_stuck<T>(
-    nodes: &mut JoinSet<Result<Infallible>>,
+    nodes: &mut JoinSet<Result<!>>,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     tokio::select! {
@@ -231,7 +230,7 @@ impl Node {
         mut self,
         masters: mpsc::Sender<(Connection, NodeGrant)>,
         tasks: mpsc::Sender<(usize, Vec<GrantId>)>,
-    ) -> Result<Infallible> {
+    ) -> Result<!> {
         let beat = async {
             let mut heartbeat = interval(HEARTBEAT_INTERVAL);
             loop {

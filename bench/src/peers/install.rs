@@ -23,7 +23,7 @@ pub struct Installation {
 pub fn install(bench: &Bench) -> Result<()> {
     for peer in [Peer::Storm, Peer::Flink, Peer::Yarn].into_iter().filter(|&it| bench.wants(it)) {
         prepare_host()?;
-        let needs = || format!("cannot install {peer:?}, which needs Maven and JDK 17");
+        let needs = || format!("cannot install {peer:?}, which needs Maven 3.10 and JDK 25");
         Installation::of(bench, peer)?.update().with_context(needs)?;
     }
     if bench.wants(Peer::Flink) && !bench.binary("../kafka")?.exists() {
@@ -60,7 +60,9 @@ impl Installation {
         unless_made_from(jobs, &[&sources[..], &[pom]].concat(), || {
             let classes = jobs.join("classes");
             let mut javac = Command::new("javac");
-            javac.args(["-proc:none", "-cp", &self.class_path(), "-d"]).arg(&classes);
+            javac
+                .args(["--release", "25", "-proc:none", "-cp", &self.class_path(), "-d"])
+                .arg(&classes);
             run(javac.args(&sources))?;
             run(Command::new("jar").arg("cf").arg(&self.jar).arg("-C").arg(&classes).arg("."))
         })

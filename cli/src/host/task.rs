@@ -1,7 +1,6 @@
 //! Starts a task whose command needs something done in its container first.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -53,7 +52,7 @@ pub fn process(common: &Common, command: Vec<Text>) -> Process {
 }
 
 /// Replaces this process with the command.
-pub fn exec(launcher: &str) -> Result<Infallible> {
+pub fn exec(launcher: &str) -> Result<!> {
     let launcher: Launcher = serde_json::from_str(launcher)?;
     let mut words = launcher.command.iter().map(Text::reveal_os);
     let program = words.next().context("the command is empty")?;

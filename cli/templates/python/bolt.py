@@ -1,7 +1,5 @@
 """Runs a function as a bolt, over Storm's multilang protocol. For more than that, use pystorm."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

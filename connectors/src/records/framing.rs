@@ -76,7 +76,7 @@ fn row(bytes: &[u8], separator: u8, last: bool) -> Option<Cut> {
 pub fn closing_quote(bytes: &[u8], open: usize) -> Option<(usize, bool)> {
     let (mut from, mut doubled) = (open + 1, false);
     loop {
-        let quote = from + find(&bytes[from..], [b'"'])?;
+        let quote = from + find(&bytes[from..], *b"\"")?;
         if bytes.get(quote + 1) != Some(&b'"') {
             return Some((quote, doubled));
         }

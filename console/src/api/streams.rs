@@ -1,7 +1,6 @@
 //! Logs and samples, as one JSON object a line.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 
 use axum::body::{Body, Bytes};
 use axum::http::header::CONTENT_TYPE;
@@ -26,8 +25,8 @@ fn line(value: &impl Serialize) -> String {
 
 /// The status has been sent by the time that a stream fails, so its last line is the failure.
 pub fn respond<T: Into<Bytes>>(lines: impl Stream<Item = Result<T>> + Send + 'static) -> Response {
-    let lines = lines
-        .map(|text| Ok::<_, Infallible>(text.map_or_else(|it| Bytes::from(line(&it)), T::into)));
+    let lines =
+        lines.map(|text| Ok::<_, !>(text.map_or_else(|it| Bytes::from(line(&it)), T::into)));
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
 }
 

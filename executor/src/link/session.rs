@@ -1,6 +1,5 @@
 //! A link's traffic over one connection: a stream each way for tuples, and one for acks.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,11 +19,7 @@ use crate::task::Station;
 const FRAME_SLACK_BYTES: usize = 256 << 20;
 
 /// Runs until the connection fails.
-pub async fn carry(
-    connection: &Connection,
-    link: &Arc<Link>,
-    board: &Switchboard,
-) -> Result<Infallible> {
+pub async fn carry(connection: &Connection, link: &Arc<Link>, board: &Switchboard) -> Result<!> {
     let quic = connection.quic();
     let (bulk, urgent) = (quic.open_uni().await?, quic.open_uni().await?);
     urgent.set_priority(1)?;
@@ -46,7 +41,7 @@ pub async fn carry(
     }
 }
 
-async fn write_bulk(mut stream: SendStream, link: &Link) -> Result<Infallible> {
+async fn write_bulk(mut stream: SendStream, link: &Link) -> Result<!> {
     let mut frames = Vec::new();
     loop {
         std::mem::swap(&mut frames, &mut link.bulk.queue.lock());
@@ -56,7 +51,7 @@ async fn write_bulk(mut stream: SendStream, link: &Link) -> Result<Infallible> {
     }
 }
 
-async fn write_urgent(mut stream: SendStream, link: &Link) -> Result<Infallible> {
+async fn write_urgent(mut stream: SendStream, link: &Link) -> Result<!> {
     let mut frames = Vec::new();
     loop {
         std::mem::swap(&mut frames, &mut link.urgent.queue.lock());
@@ -75,11 +70,10 @@ fn receive(header: Header, payload: &[u8], link: &Arc<Link>, board: &Switchboard
         }
         Header::Marker(channel, marker) => (channel, Content::Marker(marker)),
         Header::Verdicts { spout, from, notices } => {
-            let whole = payload.len().is_multiple_of(size_of::<Credit>());
+            let (credits, rest) = payload.as_chunks::<{ size_of::<Credit>() }>();
             let known = board.station(spout).is_some() && board.plan.tasks().contains(&from);
-            ensure!(whole && known, "malformed verdicts");
-            let credits =
-                payload.chunks_exact(size_of::<Credit>()).map(bytemuck::pod_read_unaligned);
+            ensure!(rest.is_empty() && known, "malformed verdicts");
+            let credits = credits.iter().copied().map(bytemuck::cast);
             board.tell(spout, Verdicts { from, notices, credits: credits.collect() });
             return Ok(());
         }

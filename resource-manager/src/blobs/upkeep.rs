@@ -1,7 +1,6 @@
 //! Keeping the files in step with the state, and sound.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ const SCRUB_INTERVAL: Duration = Duration::from_secs(86_400);
 
 impl BlobStore {
     /// Reads every blob now and then, so that damage is found while other copies are still good.
-    pub async fn scrub(&self) -> Infallible {
+    pub async fn scrub(&self) -> ! {
         sleep(FIRST_SCRUB).await;
         loop {
             let blobs: Vec<_> = (self.replica.read().state.blobs.iter())
@@ -35,7 +34,7 @@ impl BlobStore {
     }
 
     /// Fetches what the state has stored, and deletes what it has dropped.
-    pub async fn keep_in_step(&self, others: impl Fn() -> Vec<Member>) -> io::Result<Infallible> {
+    pub async fn keep_in_step(&self, others: impl Fn() -> Vec<Member>) -> io::Result<!> {
         let mut changes = self.replica.subscribe(Topic::Blobs);
         let mut due = BTreeSet::new();
         loop {

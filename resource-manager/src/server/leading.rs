@@ -1,6 +1,5 @@
 //! Taking the lead, committing the leader's decisions, and giving the lead up.
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -32,7 +31,7 @@ fn own(command: Command) -> Proposal {
 
 impl Server {
     /// Leads whenever Raft says so. Returns only if Raft has stopped.
-    pub async fn lead(&self, lost_after: Duration) -> anyhow::Result<Infallible> {
+    pub async fn lead(&self, lost_after: Duration) -> anyhow::Result<!> {
         loop {
             let mut metrics = self.raft.server_metrics();
             let vote = loop {

@@ -17,7 +17,6 @@ mod seats;
 mod sessions;
 mod transfers;
 
-use std::convert::Infallible;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -244,7 +243,7 @@ impl Server {
     }
 
     /// Keeps the blobs on disk in step with the state.
-    pub async fn backfill(&self) -> std::io::Result<Infallible> {
+    pub async fn backfill(&self) -> std::io::Result<!> {
         self.blobs.keep_in_step(|| self.other_members()).await
     }
 }

@@ -11,7 +11,6 @@ mod pages;
 mod rest;
 mod uploads;
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -68,7 +67,7 @@ impl Gateway {
     }
 }
 
-async fn serve_thrift(mut listener: OwnListener, nimbus: Arc<Nimbus>) -> Infallible {
+async fn serve_thrift(mut listener: OwnListener, nimbus: Arc<Nimbus>) -> ! {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}

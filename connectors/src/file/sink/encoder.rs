@@ -127,7 +127,7 @@ fn write_field(field: &[u8], separator: u8, bytes: &mut Vec<u8>) {
     }
     bytes.push(b'"');
     let mut rest = field;
-    while let Some(quote) = find(rest, [b'"']) {
+    while let Some(quote) = find(rest, *b"\"") {
         bytes.extend_from_slice(&rest[..=quote]);
         bytes.push(b'"');
         rest = &rest[quote + 1..];

@@ -14,7 +14,7 @@ use super::Reader;
 use super::framing::Framing;
 
 /// Those that spreadsheets write.
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const SEPARATORS: [u8; 4] = *b",;\t|";
 
 /// Which columns of a CSV file to emit, and how the file is laid out.
 ///

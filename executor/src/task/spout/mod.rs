@@ -85,8 +85,8 @@ impl SpoutTask {
         // At random, so that verdicts meant for an earlier process find no message here.
         let first = Root::new(post.station.context.task(), rand::random());
         let serves = post.board.plan.is_request(first);
-        let commits_every = Some(settings.checkpoint_interval)
-            .filter(|_| post.board.plan.is_checkpointed() && !serves);
+        let commits_every =
+            (post.board.plan.is_checkpointed() && !serves).then_some(settings.checkpoint_interval);
         Self {
             make,
             serves,

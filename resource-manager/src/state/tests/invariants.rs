@@ -191,7 +191,7 @@ fn no_sequence_of_commands_breaks_a_quota_a_tally_or_determinism() {
         let mut rng = StdRng::seed_from_u64(seed);
         let (mut state, mut restored) = (State::default(), State::default());
         for step in 0..500 {
-            let by = Some(CredentialId(rng.random_range(2..5))).filter(|_| rng.random_bool(0.2));
+            let by = rng.random_bool(0.2).then(|| CredentialId(rng.random_range(2..5)));
             let (request, command) =
                 (Some(RequestId(step.into())), random_command(&mut rng, &state));
             let proposal = Proposal { at: step * 3_600_000, request, by, command };
