@@ -244,10 +244,14 @@ impl Reader {
     /// Returns whether there was any more.
     fn read_more(&mut self) -> io::Result<bool> {
         let filled = self.rest.len();
-        self.rest.resize(filled + self.read_bytes.max(filled / 2), 0);
-        self.read_bytes = (self.read_bytes * 8).min(BLOCK_BYTES);
+        let wanted = self.read_bytes.max(filled / 2);
+        self.rest.resize(filled + wanted, 0);
         let read = self.input.fill(&mut self.rest[filled..]);
         self.rest.truncate(filled + read.as_ref().map_or(0, |read| *read));
-        Ok(read? > 0)
+        let read = read?;
+        // After a short read the next is likely to find nothing, and its buffer is zeroed in vain.
+        self.read_bytes =
+            if read < wanted { FIRST_READ_BYTES } else { (wanted * 8).min(BLOCK_BYTES) };
+        Ok(read > 0)
     }
 }
