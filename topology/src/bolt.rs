@@ -19,7 +19,7 @@ pub trait Bolt: 'static {
     }
 
     /// Names each of its [`State`](crate::State)s, the same ones every time. They are restored
-    /// before `prepare`.
+    /// before `prepare`. It is called often, so it should do nothing else.
     fn state(&mut self, states: &mut States) {}
 
     /// Runs before the first tuple. An error fails a job that is starting; after a restart, the

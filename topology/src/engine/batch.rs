@@ -76,6 +76,7 @@ impl Batch {
         self.spans.capacity() * size_of::<Span>() + self.columns.iter().map(column).sum::<usize>()
     }
 
+    #[inline(always)]
     pub fn row<'a>(&'a self, names: &'a [String], index: usize) -> Row<'a> {
         Row { batch: self, names, index }
     }

@@ -11,9 +11,9 @@ use super::{
 };
 use crate::kept::Holdings;
 use crate::plan::Plan;
-use crate::state::{Keys, Timers};
+use crate::state::{Keys, ROWS_AHEAD, Timers, Upcoming};
 use crate::{Bolt, FromRow, Guarantee, Next, Origin, Output, Readiness, Result};
-use crate::{Clock, Spout, SpoutOutput, TaskId, Timer};
+use crate::{Clock, Spout, SpoutOutput, States, TaskId, Timer};
 
 /// A count that rises about every millisecond. Looking at it costs far less than a clock.
 #[derive(Debug, Default)]
@@ -59,8 +59,13 @@ impl<B: Bolt> AnyBolt for B {
         let (batch, names) = (Rc::clone(&out.lineage.batch), Rc::clone(&out.names));
         let (batch, names) = (&*batch, &names[out.origin.input][..]);
         let columns = &columns[..self.reads().len()];
-        let mut row = out.lineage.row;
+        let (mut row, input) = (out.lineage.row, out.origin.input);
         while row < batch.rows && self.readiness() != Readiness::Full {
+            if row % ROWS_AHEAD == 0 && out.keys.is_keyed(input) {
+                let rows = row..batch.rows.min(row + ROWS_AHEAD);
+                let mut upcoming = Upcoming { keys: &mut out.keys, batch, names, input, rows };
+                self.state(&mut States(&mut |_, table| table.prepare_for(&mut upcoming)));
+            }
             self.execute(FromRow::from_row(batch.row(names, row as usize), columns)?, out)?;
             row += 1;
             out.lineage.row = row;

@@ -35,6 +35,10 @@ impl<'a> Key<'a> {
         Print::of(self).to_owned()
     }
 
+    pub(super) fn is_pinned(self) -> bool {
+        self.0.first() == Some(&PINNED)
+    }
+
     pub(crate) fn group(self) -> u16 {
         match *self.0 {
             [PINNED, low, high, ..] => u16::from_le_bytes([low, high]),
@@ -179,6 +183,10 @@ impl Keys {
             Some(&[column]) => Some(column),
             _ => None,
         };
+    }
+
+    pub fn is_keyed(&self, input: usize) -> bool {
+        self.columns[input].is_some()
     }
 
     /// The key by which the row was routed.

@@ -1,5 +1,6 @@
 //! Managed state: what a bolt remembers across crashes, rebalances and updates.
 
+mod ahead;
 mod key;
 mod timers;
 
@@ -11,6 +12,8 @@ use hashbrown::hash_table::{self, HashTable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::ahead::ROWS_AHEAD;
+pub use self::ahead::Upcoming;
 pub(crate) use self::key::Keys;
 pub use self::key::{Key, OwnedKey};
 use self::key::{Print, Seeds};
@@ -177,6 +180,9 @@ pub trait Table: Any {
     /// Applies one thing that `snapshot` wrote.
     fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()>;
 
+    /// Changes nothing but how soon those rows find their values.
+    fn prepare_for(&self, upcoming: &mut Upcoming);
+
     /// Leaves it empty.
     fn take(&mut self) -> Box<dyn Table>;
 
@@ -220,6 +226,10 @@ impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
             Self::add(&mut self.entries, self.seeds, print, value).stored = true;
         }
         Ok(())
+    }
+
+    fn prepare_for(&self, upcoming: &mut Upcoming) {
+        self.fetch(upcoming);
     }
 
     fn take(&mut self) -> Box<dyn Table> {
