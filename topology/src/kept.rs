@@ -1,9 +1,12 @@
 //! Tuples that a bolt acks or fails later.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::fmt::{self, Display};
 use std::rc::Rc;
 use std::time::Instant;
+
+use smallvec::SmallVec;
 
 use crate::engine::{Credit, Fault, Root, Sample, Span};
 use crate::{Error, Row};
@@ -69,10 +72,11 @@ impl fmt::Debug for Kept {
     }
 }
 
-/// Slots and their buffers are reused, so keeping allocates nothing once warm.
+/// Slots and their buffers are reused, so keeping allocates nothing once warm. Most tuples fit
+/// their slot, and slots are reused in turn, so a sink that keeps thousands walks memory in order.
 #[derive(Default)]
 struct Slot {
-    roots: Vec<Root>,
+    roots: SmallVec<[Root; 1]>,
     edge: u64,
     input: usize,
     sample: Sample,
@@ -85,7 +89,7 @@ struct Slot {
 #[derive(Default)]
 struct Table {
     slots: Vec<Slot>,
-    free: Vec<usize>,
+    free: VecDeque<usize>,
     /// The fields of each input.
     names: Rc<[Vec<String>]>,
     credits: Vec<Credit>,
@@ -106,14 +110,14 @@ impl Table {
 
     fn fail(&mut self, slot: usize, mut fault: Fault) {
         fault.raise_to_tuple();
-        (fault.roots, fault.sample) = (self.slots[slot].roots.clone(), Some(self.sample(slot)));
+        (fault.roots, fault.sample) = (self.slots[slot].roots.to_vec(), Some(self.sample(slot)));
         self.faults.push(fault);
         self.release(slot);
     }
 
     fn release(&mut self, slot: usize) {
         (self.slots[slot].since, self.slots[slot].serial) = (None, 0);
-        self.free.push(slot);
+        self.free.push_back(slot);
     }
 
     fn sample(&self, slot: usize) -> String {
@@ -126,6 +130,7 @@ impl Table {
 pub(crate) struct Holdings {
     table: Rc<RefCell<Table>>,
     roots: Vec<Root>,
+    scratch: Vec<u8>,
 }
 
 impl Holdings {
@@ -133,6 +138,7 @@ impl Holdings {
         Self {
             table: Rc::new(RefCell::new(Table { names, ..Table::default() })),
             roots: Vec::new(),
+            scratch: Vec::new(),
         }
     }
 
@@ -145,14 +151,14 @@ impl Holdings {
         now: Instant,
     ) -> Kept {
         let Table { slots, free, last_serial, .. } = &mut *self.table.borrow_mut();
-        let index = free.pop().unwrap_or_else(|| {
+        let index = free.pop_front().unwrap_or_else(|| {
             slots.push(Slot::default());
             slots.len() - 1
         });
         let slot = &mut slots[index];
         slot.roots.clear();
         slot.roots.extend(spans.iter().map(|span| span.root));
-        slot.sample.take(&row);
+        slot.sample.take(&row, &mut self.scratch);
         *last_serial += 1;
         (slot.edge, slot.input, slot.since, slot.serial) = (edge, input, Some(now), *last_serial);
         Kept { table: Some(Rc::clone(&self.table)), slot: index }

@@ -1,3 +1,5 @@
+use smallvec::SmallVec;
+
 use crate::Tuple;
 use crate::value::packed::Packer;
 use crate::value::{Cell, List, ValueRef};
@@ -6,22 +8,24 @@ const MAX_VALUE_BYTES: usize = 200;
 
 /// A tuple with its long values cut short, to be shown to a person.
 #[derive(Default)]
-pub struct Sample(Vec<u8>);
+pub struct Sample(SmallVec<[u8; 80]>);
 
 impl Sample {
     pub fn json_of(tuple: &impl Tuple, names: &[String]) -> String {
         let mut sample = Self::default();
-        sample.take(tuple);
+        sample.take(tuple, &mut Vec::new());
         sample.to_json(names)
     }
 
     #[inline]
-    pub fn take(&mut self, tuple: &impl Tuple) {
-        self.0.clear();
-        let mut packer = Packer::new(&mut self.0);
+    pub fn take(&mut self, tuple: &impl Tuple, scratch: &mut Vec<u8>) {
+        scratch.clear();
+        let mut packer = Packer::new(scratch);
         for index in 0..tuple.width() {
             tuple.cell(index).view(|value| shorten(value, &mut packer));
         }
+        self.0.clear();
+        self.0.extend_from_slice(scratch);
     }
 
     /// A tuple of the wrong width shows as a list.
