@@ -116,27 +116,42 @@ impl Connection {
         Ok(line)
     }
 
-    fn reply(&mut self) -> Result<MetaResponse> {
-        Ok(MetaResponse::parse_header(&self.line()?)?)
+    /// Sends the commands, and shows `each` the replies that are not the usual one, with the
+    /// command's place. Memcached would otherwise write to the socket for every few commands.
+    fn ask_quietly(
+        &mut self,
+        commands: impl ExactSizeIterator<Item = MetaCommand>,
+        mut each: impl FnMut(&mut Self, usize, MetaResponse) -> Result<()>,
+    ) -> Result<()> {
+        let count = commands.len();
+        let quiet = commands.enumerate().map(|(place, it)| it.flag("q").flag(format!("O{place}")));
+        self.send(quiet.chain([MetaCommand::new(MetaOp::Noop, "")]))?;
+        loop {
+            let reply = MetaResponse::parse_header(&self.line()?)?;
+            if reply.rc() == ReturnCode::Mn {
+                return Ok(());
+            }
+            let place = number(&reply, b"O")? as usize;
+            ensure!(place < count, "it answers a command that it was not sent");
+            each(self, place, reply)?;
+        }
     }
 
-    /// The reply to a get with the flags `v`, `c` and `s`.
-    fn value(&mut self) -> Result<Option<Held>> {
-        let reply = self.reply()?;
-        if reply.rc() == ReturnCode::En {
-            return Ok(None);
-        }
-        let number = |flag: &[u8]| {
-            let digits = reply.flags().find_map(|it| it.strip_prefix(flag));
-            let number = digits.and_then(|it| str::from_utf8(it).ok()?.parse::<u64>().ok());
-            number.context("its reply does not describe a value")
-        };
-        let (revision, length, mut bytes) = (number(b"c")?, number(b"s")?, Vec::new());
+    /// What follows the reply to a get with the flags `v`, `c` and `s`.
+    fn value(&mut self, reply: &MetaResponse) -> Result<Held> {
+        let (revision, length, mut bytes) =
+            (number(reply, b"c")?, number(reply, b"s")?, Vec::new());
         ensure!(revision > 0, "it does not compare and swap: start it without --disable-cas");
         (&mut self.0).take(length).read_to_end(&mut bytes).map_err(explain)?;
         ensure!(self.line()?.is_empty(), "a value is longer than it said");
-        Ok(Some(Held { bytes, revision }))
+        Ok(Held { bytes, revision })
     }
+}
+
+fn number(reply: &MetaResponse, flag: &[u8]) -> Result<u64> {
+    let digits = reply.flags().find_map(|it| it.strip_prefix(flag));
+    let number = digits.and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+    number.context("its reply lacks what was asked for")
 }
 
 fn explain(error: io::Error) -> anyhow::Error {
@@ -155,22 +170,30 @@ impl KeyValueStore for Memcached {
 
     fn read(memcached: &mut Connection, keys: &[&[u8]]) -> Result<Vec<Option<Held>>> {
         let get = |&key: &&[u8]| MetaCommand::new(MetaOp::Get, key).flag("v").flag("c").flag("s");
-        memcached.send(keys.iter().map(get).chain([MetaCommand::new(MetaOp::Noop, "")]))?;
-        let values = keys.iter().map(|_| memcached.value()).collect::<Result<_>>()?;
-        memcached.reply()?;
+        let mut values = Vec::from_iter(keys.iter().map(|_| None));
+        memcached.ask_quietly(keys.iter().map(get), |memcached, place, reply| {
+            values[place] = Some(memcached.value(&reply)?);
+            Ok(())
+        })?;
         Ok(values)
     }
 
     fn swap(memcached: &mut Connection, swaps: &[Swap]) -> Result<Vec<bool>> {
-        memcached.send(swaps.iter().map(|Swap { key, old, new }| {
+        let sets = swaps.iter().map(|Swap { key, old, new }| {
             let condition =
                 old.as_ref().map_or("ME".to_owned(), |old| format!("C{}", old.revision));
             MetaCommand::new(MetaOp::Set, *key).flag(condition).value(new.as_bytes())
-        }))?;
-        let made = swaps.iter().map(|swap| {
-            let key = || format!("cannot store `{}`", String::from_utf8_lossy(swap.key));
-            Ok(memcached.reply().with_context(key)?.rc() == ReturnCode::Hd)
         });
-        made.collect()
+        let mut made = vec![true; swaps.len()];
+        let asked = memcached.ask_quietly(sets, |_, place, reply| {
+            made[place] = reply.rc() == ReturnCode::Hd;
+            Ok(())
+        });
+        // An error does not say which command it is for.
+        asked.map(|()| made).with_context(|| {
+            let largest = swaps.iter().max_by_key(|swap| swap.new.len());
+            let key = String::from_utf8_lossy(largest.map_or(&[], |swap| swap.key));
+            format!("cannot store some aggregates, of which `{key}` is the largest")
+        })
     }
 }

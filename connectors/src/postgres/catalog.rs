@@ -72,9 +72,10 @@ impl Table {
 /// SQL for the rows in the parameters, which are an array of text for each column. It gives a
 /// table `given` with the column `place`, and [`Column::given`] for the others.
 pub fn given_rows(columns: usize) -> String {
-    let arrays = Vec::from_iter((1..=columns).map(|number| format!("${number}::text[]")));
-    let names = Vec::from_iter((0..columns).map(|index| format!("c{index}")));
-    format!("unnest({}) WITH ORDINALITY given ({}, place)", arrays.join(", "), names.join(", "))
+    // In `FROM`, `unnest` would first copy each array into a table.
+    let array = |index| format!("unnest(${}::text[]) c{index}", index + 1);
+    let arrays = Vec::from_iter((0..columns).map(array)).join(", ");
+    format!("(SELECT {arrays}, generate_series(1, cardinality($1::text[])::int8) place) given")
 }
 
 impl Column {

@@ -125,7 +125,7 @@ fn is_utf32(head: &[u8]) -> bool {
 }
 
 fn read_head(from: impl Read) -> io::Result<Vec<u8>> {
-    let mut head = Vec::with_capacity(HEAD_BYTES as usize);
+    let mut head = Vec::new();
     or_nothing_yet(from.take(HEAD_BYTES).read_to_end(&mut head))?;
     Ok(head)
 }

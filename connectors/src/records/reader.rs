@@ -8,7 +8,7 @@ use super::framing::{Cut, Framing};
 use super::input::Input;
 
 /// Reads grow from the first size to the last, since one record may be all that is wanted.
-const FIRST_READ_BYTES: usize = 2 << 10;
+const FIRST_READ_BYTES: usize = 1000;
 const BLOCK_BYTES: usize = 128 << 10;
 /// What is kept of a record that is too long.
 const EXCERPT_BYTES: usize = 1 << 10;
@@ -251,7 +251,7 @@ impl Reader {
         let read = read?;
         // After a short read the next is likely to find nothing, and its buffer is zeroed in vain.
         self.read_bytes =
-            if read < wanted { FIRST_READ_BYTES } else { (wanted * 8).min(BLOCK_BYTES) };
+            if read < wanted { FIRST_READ_BYTES } else { (wanted * 4).min(BLOCK_BYTES) };
         Ok(read > 0)
     }
 }

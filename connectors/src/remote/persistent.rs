@@ -12,6 +12,7 @@ use super::stamped::{Stamp, Stamped};
 use super::{Link, Server, Template};
 use crate::keyed::Keyed;
 
+/// A Redis script can unpack 8,000 values, and needs two for each key.
 const KEYS_AT_ONCE: usize = 256;
 /// How often an idle task looks whether its store is still the same.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
