@@ -8,8 +8,8 @@
   <packaging>pom</packaging>
 
   <properties>
-    <storm.version>2.8.4</storm.version>
-    <flink.version>2.4.0</flink.version>
+    <storm.version>2.8.3</storm.version>
+    <flink.version>2.3.0</flink.version>
     <hadoop.version>3.5.0</hadoop.version>
   </properties>
 

@@ -49,6 +49,11 @@ final class Relays {
     List<Object> tuple(long number) {
       return new Values(number, payload);
     }
+
+    @Override
+    List<Object> filler() {
+      return new Values(-1L, new byte[0]);
+    }
   }
 
   static final class Paced extends Rounds {
@@ -122,13 +127,15 @@ final class Relays {
     @Override
     void open() {
       tally = new Tally();
-      Link.serve("sink", request -> tally.report());
+      Link.serve("sink", _ -> tally.report());
     }
 
     @Override
     public void execute(Tuple tuple) {
       long number = ((Number) tuple.getValue(0)).longValue();
-      tally.add(number);
+      if (number >= 0) {
+        tally.add(number);
+      }
       if (timed && Schedule.counts(number)) {
         tally.time(tuple.getLong(1));
       }

@@ -14,6 +14,9 @@ abstract class Rounds extends BaseRichSpout {
   /** Spreads the cost of the executor's loop. */
   private static final int TUPLES_PER_CALL = 32;
 
+  private static final long STALL_NANOSECONDS = 20_000_000;
+  private static final String FILLER = "filler";
+
   private final String[] fields;
   private transient SpoutOutputCollector out;
 
@@ -24,6 +27,9 @@ abstract class Rounds extends BaseRichSpout {
   private long mostPending;
   private long emitted;
   private long acked;
+  private long fillers;
+  private long ackedBefore;
+  private long movedAt;
 
   Rounds(String... fields) {
     this.fields = fields;
@@ -34,6 +40,14 @@ abstract class Rounds extends BaseRichSpout {
 
   /** Null if that tuple is not yet due. */
   abstract List<Object> tuple(long number) throws IOException;
+
+  /**
+   * A tuple that reaches every task and counts for nothing, or null if batches are off. When
+   * Storm's queue takes only a part of a batch, the rest waits until another tuple comes that way.
+   */
+  List<Object> filler() {
+    return null;
+  }
 
   @Override
   public void open(Map<String, Object> config, TopologyContext context, SpoutOutputCollector out) {
@@ -52,6 +66,7 @@ abstract class Rounds extends BaseRichSpout {
     begin(request);
     var end = new CompletableFuture<Long>();
     long start = System.nanoTime();
+    movedAt = start;
     ended = end;
     return "{\"seconds\":" + (end.get() - start) / 1e9 + "}";
   }
@@ -62,6 +77,9 @@ abstract class Rounds extends BaseRichSpout {
       return;
     }
     long limit = Math.min(tuples, Math.min(emitted + TUPLES_PER_CALL, acked + mostPending));
+    if (emitted >= limit) {
+      pushIfStalled();
+    }
     try {
       for (List<Object> tuple; emitted < limit && (tuple = tuple(emitted)) != null; ) {
         out.emit(tuple, emitted++);
@@ -71,9 +89,26 @@ abstract class Rounds extends BaseRichSpout {
     }
   }
 
+  private void pushIfStalled() {
+    long now = System.nanoTime();
+    if (acked != ackedBefore) {
+      ackedBefore = acked;
+      movedAt = now;
+    } else if (now - movedAt > STALL_NANOSECONDS && filler() instanceof List<Object> filler) {
+      out.emit(filler, FILLER);
+      fillers++;
+      movedAt = now;
+    }
+  }
+
   @Override
   public void ack(Object id) {
-    if (++acked == tuples) {
+    if (FILLER.equals(id)) {
+      fillers--;
+    } else {
+      acked++;
+    }
+    if (acked == tuples && fillers == 0) {
       var end = ended;
       ended = null;
       end.complete(System.nanoTime());

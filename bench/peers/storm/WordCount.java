@@ -12,6 +12,9 @@ import org.apache.storm.tuple.Values;
 
 /** Lines, split into anchored words, counted by word. */
 final class WordCount {
+  /** One for each counter. The corpus has no digits. */
+  private static final List<String> FILLER_WORDS = List.of("0", "1");
+
   private WordCount() {}
 
   static void build(TopologyBuilder builder, int workers, String file) {
@@ -42,6 +45,11 @@ final class WordCount {
       }
       return new Values(line);
     }
+
+    @Override
+    List<Object> filler() {
+      return new Values(String.join(" ", FILLER_WORDS));
+    }
   }
 
   static final class Split extends Stage {
@@ -64,7 +72,8 @@ final class WordCount {
     void open() {
       Link.serve(
           "sink",
-          request -> {
+          _ -> {
+            FILLER_WORDS.forEach(counts::remove);
             String json = Words.json(counts);
             counts.clear();
             return "{\"counts\":" + json + "}";
@@ -73,7 +82,7 @@ final class WordCount {
 
     @Override
     public void execute(Tuple word) {
-      counts.computeIfAbsent(word.getString(0), unseen -> new long[1])[0]++;
+      counts.computeIfAbsent(word.getString(0), _ -> new long[1])[0]++;
       out.ack(word);
     }
   }
