@@ -1,5 +1,7 @@
 //! Tuples by column.
 
+use std::ops::Range;
+
 use super::Span;
 use crate::value::packed::{Packer, unpack};
 use crate::value::{Cell, ValueRef};
@@ -91,6 +93,20 @@ impl Batch {
         self.columns[column].get(row)
     }
 
+    /// The UTF-8 of those rows, if the column has only text.
+    #[inline(always)]
+    pub(super) fn texts(
+        &self,
+        column: usize,
+        rows: Range<u32>,
+    ) -> Option<impl Iterator<Item = &[u8]>> {
+        let Column { kind: Kind::Text, offsets, text, .. } = &self.columns[column] else {
+            return None;
+        };
+        let ends = offsets[rows.start as usize..=rows.end as usize].array_windows();
+        Some(ends.map(|&[start, end]| &text.as_bytes()[start as usize..end as usize]))
+    }
+
     /// Empties it, and keeps its buffers.
     pub(super) fn reset(&mut self, width: usize) {
         self.columns.resize_with(width, Column::default);
@@ -153,7 +169,7 @@ impl Column {
     }
 
     #[inline(always)]
-    fn range(&self, row: usize) -> std::ops::Range<usize> {
+    fn range(&self, row: usize) -> Range<usize> {
         let ends = &self.offsets[row..row + 2];
         ends[0] as usize..ends[1] as usize
     }
@@ -245,6 +261,12 @@ impl Column {
         out: &mut Vec<u8>,
     ) {
         const SHORT: usize = 16;
+        if let (Some(&first), true) = (rows.first(), rows.array_windows().all(|[a, b]| a + 1 == *b))
+        {
+            let ends = &self.offsets[first as usize..][..=rows.len()];
+            offsets.extend(ends[1..].iter().map(|end| end - ends[0]));
+            return out.extend_from_slice(&values[ends[0] as usize..ends[rows.len()] as usize]);
+        }
         let mut end = 0;
         offsets.extend(rows.iter().map(|&row| {
             end += self.range(row as usize).len();

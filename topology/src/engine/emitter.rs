@@ -215,13 +215,7 @@ impl Emitter {
     }
 
     #[inline(always)]
-    pub(crate) fn emit<T: Tuple>(
-        &mut self,
-        index: usize,
-        anchor: Anchor,
-        mut to: Target,
-        tuple: &T,
-    ) {
+    pub(crate) fn emit<T: Tuple>(&mut self, index: usize, anchor: Anchor, to: Target, tuple: &T) {
         let shape = (T::NAMES.map_or(0, |names| names.as_ptr().addr()), tuple.width());
         let stream = &self.streams[index];
         let familiar = stream.shape == shape && !stream.direct && to.direct.is_none();
@@ -233,20 +227,14 @@ impl Emitter {
         if outbox.routes.is_empty() {
             return;
         }
-        let row = match outbox.push(tuple, anchor, self.max_tuple_bytes) {
-            Ok(row) => row,
-            Err(bytes) => return self.refuse_size(index, anchor, bytes, tuple),
-        };
-        for route in &mut outbox.routes {
-            if let Some(picked) = route.pick(tuple, row) {
-                to.chosen.iter_mut().for_each(|chosen| chosen.push(route.outlets[picked].task));
-                continue;
-            }
-            let row = outbox.batch.row(fields.as_deref().unwrap_or_default(), row as usize);
-            if let Err(task) = route.pick_otherwise(row, to.direct, to.chosen.as_deref_mut()) {
-                let cause = format!("a custom grouping chose task {task}, which is not the bolt's");
-                return self.refuse_tuple(index, anchor, cause, tuple);
-            }
+        if let Err(bytes) = outbox.push(tuple, anchor, self.max_tuple_bytes) {
+            return self.refuse_size(index, anchor, bytes, tuple);
+        }
+        if (outbox.by_hand || to.chosen.is_some())
+            && let Err(task) = outbox.route_last(fields.as_deref().unwrap_or_default(), to)
+        {
+            let cause = format!("a custom grouping chose task {task}, which is not the bolt's");
+            return self.refuse_tuple(index, anchor, cause, tuple);
         }
         if outbox.is_full() {
             outbox.send(&mut self.credits);

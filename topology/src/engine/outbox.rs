@@ -1,15 +1,15 @@
 //! The tuples that a task has emitted on one stream and not yet sent.
 //!
-//! They fill one batch, and are dealt to their receivers all at once. Tight loops over a column
-//! cost far less than writing each tuple to a place that is known only once its key is hashed.
+//! They fill one batch, and are hashed and dealt to their receivers all at once. Tight loops over a
+//! column cost far less than doing so for each tuple as it is emitted.
 
 use serde::{Deserialize, Serialize};
 
 use super::event_times::EventTimes;
 use super::lineage::edges;
 use super::router::Route;
-use super::{Anchor, Batch, Credit, Span};
-use crate::Tuple;
+use super::{Anchor, Batch, Credit, Span, Target};
+use crate::{TaskId, Tuple};
 
 /// Follows the tuples down a channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +89,8 @@ const MAX_KEPT_BYTES: usize = 4 << 20;
 pub(super) struct Outbox {
     pub batch: Batch,
     pub routes: Vec<Route>,
+    /// Whether any route is.
+    pub by_hand: bool,
     /// Of each row.
     anchors: Vec<Anchor>,
     /// Bytes to go until the batch is full.
@@ -106,17 +108,18 @@ impl Outbox {
         let (mut batch, parcel) = (Batch::default(), Batch::default());
         batch.reset(width);
         let (anchors, times) = Default::default();
-        Self { batch, routes, anchors, room: full_bytes, full_bytes, parcel, times }
+        let by_hand = routes.iter().any(Route::is_by_hand);
+        Self { batch, routes, by_hand, anchors, room: full_bytes, full_bytes, parcel, times }
     }
 
-    /// Adds a tuple and returns its row, or its size if that is over `max_bytes`.
+    /// Adds a tuple. The error is its size, if that is over `max_bytes`.
     #[inline(always)]
     pub fn push(
         &mut self,
         tuple: &impl Tuple,
         anchor: Anchor,
         max_bytes: usize,
-    ) -> Result<u32, usize> {
+    ) -> Result<(), usize> {
         let row = self.batch.rows;
         let bytes = self.batch.push(tuple);
         if bytes > max_bytes {
@@ -126,7 +129,20 @@ impl Outbox {
         self.anchors.push(anchor);
         // Rows in a run share their spans, so this is a guess.
         self.room -= (bytes + anchor.count as usize * size_of::<Span>() / 2) as isize;
-        Ok(row)
+        Ok(())
+    }
+
+    /// Routes the last row now, and not with its batch. The error is a task that is not the bolt's.
+    #[inline(never)]
+    pub fn route_last(&mut self, names: &[String], mut to: Target) -> Result<(), TaskId> {
+        for route in &mut self.routes {
+            route.show(self.batch.row(names, self.batch.rows() - 1), to.direct)?;
+            if let Some(chosen) = &mut to.chosen {
+                route.deal(&self.batch);
+                chosen.extend(route.receivers_of_last());
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -151,17 +167,17 @@ impl Outbox {
                 route.outlets[0].channel.send(batch);
                 break;
             }
-            route.deal(rows);
+            route.deal(batch);
             for outlet in route.outlets.iter_mut().filter(|outlet| !outlet.rows.is_empty()) {
                 parcel.gather(batch, &outlet.rows);
                 seal(parcel, |row| anchors[outlet.rows[row] as usize], credits);
                 outlet.channel.send(parcel);
-                outlet.rows.clear();
             }
         }
         for used in [batch, parcel].into_iter().filter(|used| used.capacity() > MAX_KEPT_BYTES) {
             *used = Batch::default();
         }
+        self.routes.iter_mut().for_each(Route::reset);
         self.batch.reset(width);
         self.anchors.clear();
         self.room = self.full_bytes;

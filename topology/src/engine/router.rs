@@ -1,9 +1,11 @@
 //! A grouping at work in one sending task.
 
-use super::Channel;
+use std::ops::Range;
+
+use super::{Batch, Channel};
 use crate::grouping::Chooser;
-use crate::value::key;
-use crate::{Grouping, Row, TaskId, Tuple};
+use crate::value::{Cell, key};
+use crate::{Grouping, Row, TaskId};
 
 /// A task is behind once its backlog is this much over twice the shortest.
 const BACKLOG_SLACK_BYTES: usize = 1024;
@@ -13,27 +15,21 @@ pub(super) struct Route {
     router: Router,
     /// One for each of the bolt's tasks, whose ids are consecutive.
     pub outlets: Vec<Outlet>,
-    /// A row, and the index of an outlet that gets it.
-    picks: Vec<(u32, u32)>,
+    /// The rows before this one have been dealt.
+    dealt: u32,
 }
 
 pub(super) struct Outlet {
     pub task: TaskId,
     pub channel: Box<dyn Channel>,
-    /// Filled by [`Route::deal`].
+    /// Those of the batch that it gets, in order.
     pub rows: Vec<u32>,
 }
 
-#[repr(u8)]
 enum Router {
     First,
     Shuffle { candidates: Vec<usize>, ring: Vec<usize>, turn: usize },
     Fields { key: Vec<usize> },
-    Other(Other),
-}
-
-/// The groupings that are not inlined into each emit.
-enum Other {
     PartialKey { key: Vec<usize>, sent: Vec<u64> },
     All,
     Direct,
@@ -59,22 +55,22 @@ impl Route {
         let local: Vec<_> =
             all.clone().filter(|&index| outlets[index].channel.is_local()).collect();
         let router = match grouping {
-            Grouping::Direct => Router::Other(Other::Direct),
+            Grouping::Direct => Router::Direct,
             Grouping::Custom(make) => {
                 let tasks = outlets.iter().map(|outlet| outlet.task).collect();
-                Router::Other(Other::Custom { choose: make(), tasks, chosen: Vec::new() })
+                Router::Custom { choose: make(), tasks, chosen: Vec::new() }
             }
             _ if outlets.len() == 1 => Router::First,
             Grouping::Global => Router::First,
-            Grouping::All => Router::Other(Other::All),
+            Grouping::All => Router::All,
             Grouping::LocalOrShuffle if !local.is_empty() => shuffle(local),
             Grouping::Shuffle | Grouping::LocalOrShuffle | Grouping::None => shuffle(all.collect()),
             Grouping::Fields(key) => Router::Fields { key: columns(key) },
             Grouping::PartialKey(key) => {
-                Router::Other(Other::PartialKey { key: columns(key), sent: vec![0; outlets.len()] })
+                Router::PartialKey { key: columns(key), sent: vec![0; outlets.len()] }
             }
         };
-        Self { router, outlets, picks: Vec::new() }
+        Self { router, outlets, dealt: 0 }
     }
 
     /// Whether the first task gets every tuple.
@@ -85,82 +81,91 @@ impl Route {
     /// Among how many tasks the tuples are shared.
     pub fn fan_out(&self) -> usize {
         match self.router {
-            Router::First | Router::Other(Other::All) => 1,
+            Router::First | Router::All => 1,
             _ => self.outlets.len(),
         }
     }
 
     pub fn is_direct(&self) -> bool {
-        matches!(self.router, Router::Other(Other::Direct))
+        matches!(self.router, Router::Direct)
     }
 
     pub fn leads_to(&self, task: TaskId) -> bool {
         index_of(task, &self.outlets).is_some()
     }
 
-    /// Routes a row by one of the common groupings, and returns the index of its outlet.
-    #[inline(always)]
-    pub fn pick(&mut self, tuple: &impl Tuple, row: u32) -> Option<usize> {
-        // Few enough cases for plain branches, which cost less than a jump table.
-        let index = match &mut self.router {
-            Router::First => return Some(0),
-            Router::Fields { key } => key::pick(hash(tuple, key), self.outlets.len()),
-            Router::Shuffle { ring, turn, .. } => {
-                *turn = if *turn + 1 < ring.len() { *turn + 1 } else { 0 };
-                ring[*turn]
-            }
-            Router::Other(_) => return None,
-        };
-        self.picks.push((row, index as u32));
-        Some(index)
+    /// Whether users' code chooses the tasks, so that each row must be [shown](Self::show).
+    pub fn is_by_hand(&self) -> bool {
+        matches!(self.router, Router::Direct | Router::Custom { .. })
     }
 
-    /// Routes a row by any other grouping. The error is a task that is not the bolt's.
-    #[inline(never)]
-    pub fn pick_otherwise(
-        &mut self,
-        row: Row,
-        direct: Option<TaskId>,
-        mut noted: Option<&mut Vec<TaskId>>,
-    ) -> Result<(), TaskId> {
-        let Self { router: Router::Other(router), outlets, picks } = self else { return Ok(()) };
-        let mut add = |index: usize| {
-            picks.push((row.index as u32, index as u32));
-            noted.iter_mut().for_each(|noted| noted.push(outlets[index].task));
+    /// Routes a row that has just been emitted, if that is done by hand. The error is a task that
+    /// is not the bolt's.
+    pub fn show(&mut self, row: Row, direct: Option<TaskId>) -> Result<(), TaskId> {
+        let Self { router, outlets, .. } = self;
+        let add = |task| -> Result<(), TaskId> {
+            let index = index_of(task, outlets).ok_or(task)?;
+            outlets[index].rows.push(row.index as u32);
+            Ok(())
         };
         match router {
-            Other::PartialKey { key, sent } => {
-                let hash = hash(&row, key);
+            // The task may be another bolt's.
+            Router::Direct => _ = direct.map(add),
+            Router::Custom { choose, tasks, chosen } => {
+                chosen.clear();
+                choose(row, tasks, chosen);
+                chosen.iter().copied().try_for_each(add)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Tells each outlet which of the batch's new rows are for it.
+    pub fn deal(&mut self, batch: &Batch) {
+        let rows = std::mem::replace(&mut self.dealt, batch.rows)..batch.rows;
+        let outlets = &mut self.outlets[..];
+        match &mut self.router {
+            Router::First => outlets[0].rows.extend(rows),
+            Router::All => outlets.iter_mut().for_each(|it| it.rows.extend(rows.clone())),
+            Router::Shuffle { ring, turn, .. } => {
+                // In runs, which are quicker to copy and to track than single rows.
+                let (each, extra) = (rows.len() / ring.len(), rows.len() % ring.len());
+                let mut start = rows.start;
+                for place in 0..ring.len().min(rows.len()) {
+                    let end = start + (each + usize::from(place < extra)) as u32;
+                    outlets[ring[(*turn + place) % ring.len()]].rows.extend(start..end);
+                    start = end;
+                }
+                *turn = (*turn + extra) % ring.len();
+            }
+            Router::Fields { key } => hash_each(batch, key, rows, |row, hash| {
+                outlets[key::pick(hash, outlets.len())].rows.push(row);
+            }),
+            Router::PartialKey { key, sent } => hash_each(batch, key, rows, |row, hash| {
                 let first = key::pick(hash, sent.len());
                 let other = key::pick(key::fold(hash, !hash), sent.len() - 1);
                 let second = other + usize::from(other >= first);
                 let index = if sent[second] < sent[first] { second } else { first };
                 sent[index] += 1;
-                add(index);
-            }
-            Other::All => (0..outlets.len()).for_each(add),
-            Other::Direct => {
-                direct.and_then(|task| index_of(task, outlets)).into_iter().for_each(add)
-            }
-            Other::Custom { choose, tasks, chosen } => {
-                chosen.clear();
-                choose(row, tasks, chosen);
-                for &task in &*chosen {
-                    add(index_of(task, outlets).ok_or(task)?);
-                }
-            }
+                outlets[index].rows.push(row);
+            }),
+            Router::Direct | Router::Custom { .. } => {}
         }
-        Ok(())
     }
 
-    /// Tells each outlet which of the batch's `rows` are for it.
-    pub fn deal(&mut self, rows: u32) {
-        if self.takes_all() {
-            self.outlets[0].rows.extend(0..rows);
-        }
-        for (row, index) in self.picks.drain(..) {
-            self.outlets[index as usize].rows.push(row);
-        }
+    /// The task of each copy of the last row that was dealt.
+    pub fn receivers_of_last(&self) -> impl Iterator<Item = TaskId> {
+        self.outlets.iter().flat_map(|outlet| {
+            let copies = outlet.rows.iter().rev().take_while(|&&row| row + 1 == self.dealt);
+            copies.map(|_| outlet.task)
+        })
+    }
+
+    /// Readies it for the next batch.
+    pub fn reset(&mut self) {
+        self.dealt = 0;
+        self.outlets.iter_mut().for_each(|outlet| outlet.rows.clear());
     }
 
     /// Has a shuffle pass over the tasks that have fallen behind.
@@ -184,10 +189,14 @@ fn index_of(task: TaskId, outlets: &[Outlet]) -> Option<usize> {
 }
 
 #[inline(always)]
-fn hash(tuple: &impl Tuple, key: &[usize]) -> u64 {
-    // With one field there is nothing to look up, and the compiler knows its type.
-    if tuple.width() == 1 {
-        return key::extend(0, tuple.cell(0));
+fn hash_each(batch: &Batch, key: &[usize], rows: Range<u32>, mut each: impl FnMut(u32, u64)) {
+    if let [column] = key
+        && let Some(texts) = batch.texts(*column, rows.clone())
+    {
+        return rows.zip(texts).for_each(|(row, text)| each(row, key::of_one_text(text)));
     }
-    key.iter().fold(0, |hash, &column| key::extend(hash, tuple.cell(column)))
+    for row in rows {
+        let field = |&column: &usize| Cell::Plain(batch.value(column, row as usize));
+        each(row, key.iter().map(field).fold(0, key::extend));
+    }
 }

@@ -26,6 +26,12 @@ pub(crate) fn extend(hash: u64, field: Cell) -> u64 {
     combine(hash, field)
 }
 
+/// The hash of a key whose one field is this UTF-8.
+#[inline(always)]
+pub(crate) fn of_one_text(text: &[u8]) -> u64 {
+    combine(0, of_bytes(text))
+}
+
 /// Keys fall into this many groups, which are what moves between tasks.
 pub(crate) const GROUPS: u32 = 1 << 16;
 
@@ -108,6 +114,7 @@ mod tests {
     #[test]
     fn equal_values_are_one_key_whatever_their_type() {
         assert_eq!(hash(1.0), hash(1));
+        assert_eq!(of_one_text(b"storm"), hash("storm"));
         assert_eq!(hash(-0.0), hash(0));
         assert_eq!(hash(2f64.powi(70)), hash(1u128 << 70));
         assert_eq!(hash(vec![1.0, 2.0]), hash(Value::List(vec![1.into(), 2.into()])));
