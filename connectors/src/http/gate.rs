@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
@@ -161,7 +162,11 @@ impl Gate {
         self.enlarge(&mut share, upload.weight().min(self.rules.max_weight))?;
 
         let (reply, answer) = oneshot::channel();
-        self.enqueue(Request { upload, reply: Some(reply), permits: Some([slot, share]) })?;
+        if self.enqueue(Request { upload, reply: Some(reply), permits: Some([slot, share]) })? {
+            // Other requests that have arrived join the queue first, and share the wake-up.
+            let _wakes = WakeOnDrop(self.context.waker());
+            tokio::task::yield_now().await;
+        }
         answer.await.map_err(|_| Answer::Closed)
     }
 
@@ -178,15 +183,21 @@ impl Gate {
         Ok(())
     }
 
-    fn enqueue(&self, request: Request) -> Result<(), Answer> {
+    /// Returns whether it is first in the queue, so that the spout may be asleep.
+    fn enqueue(&self, request: Request) -> Result<bool, Answer> {
         let mut guard = self.queue.lock();
         let queue = guard.as_mut().ok_or(Answer::Closed)?;
         queue.push_back((Instant::now(), request));
-        if queue.len() == 1 {
-            drop(guard);
-            self.context.waker().wake_by_ref();
-        }
-        Ok(())
+        Ok(queue.len() == 1)
+    }
+}
+
+/// The requests behind one must not be left waiting when its client hangs up.
+struct WakeOnDrop<'a>(&'a Waker);
+
+impl Drop for WakeOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.wake_by_ref();
     }
 }
 
