@@ -129,7 +129,7 @@ impl Fold for Measured {
         let Value::Map(mut members) = stored.unwrap_or(Value::Map(Vec::new())) else {
             bail!("its value is not an object");
         };
-        let mut totals = Vec::with_capacity(self.named.len());
+        let mut totals = Self::Partial::with_capacity(self.named.len());
         for (name, measure) in &self.named {
             let place = members.iter().position(|(key, _)| key == name);
             totals.push(match (measure, place.map_or(Value::Null, |at| members.remove(at).1)) {

@@ -3,6 +3,7 @@
 use std::cmp::{Ordering, max_by, min_by};
 
 use anyhow::{bail, ensure};
+use smallvec::SmallVec;
 use squall_topology::{DEFAULT_STREAM, Output, Result, Row, Streams, TaskContext, Value, ValueRef};
 
 use super::shape::Time;
@@ -102,7 +103,7 @@ fn compare(one: &Value, other: &Value) -> Ordering {
 impl Aggregate for Measures {
     type Input<'a> = Row<'a>;
     /// For each measure, how many values it has had, and their total.
-    type Value = Vec<(i64, Value)>;
+    type Value = SmallVec<[(i64, Value); 1]>;
 
     fn declare(&self, windows: &Windows, streams: &mut Streams) -> Result<()> {
         for field in self.named.iter().filter_map(|(_, measure)| measure.field()) {
