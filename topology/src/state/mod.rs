@@ -2,6 +2,7 @@
 
 mod ahead;
 mod key;
+mod pages;
 mod timers;
 
 use std::any::Any;
@@ -17,6 +18,7 @@ pub use self::ahead::Upcoming;
 pub(crate) use self::key::Keys;
 pub use self::key::{Key, OwnedKey};
 use self::key::{Print, Seeds};
+use self::pages::HugePages;
 pub(crate) use self::timers::Timers;
 pub use self::timers::{Clock, END_OF_TIME, Timer};
 use crate::Result;
@@ -32,7 +34,7 @@ const SCANNED_PER_LOOKUP: usize = 32;
 ///
 /// [`Bolt::state`]: crate::Bolt::state
 pub struct State<V> {
-    entries: HashTable<Entry<V>>,
+    entries: HashTable<Entry<V>, HugePages>,
     /// Each key that has been added or changed since the last checkpoint.
     changed: Vec<OwnedKey>,
     /// Each key of that checkpoint that has been removed since.
@@ -150,13 +152,16 @@ impl<V> State<V> {
         std::mem::take(&mut self.entries).into_iter().map(|entry| (entry.key, entry.value))
     }
 
-    fn find_entry(&mut self, print: Print) -> Option<hash_table::OccupiedEntry<'_, Entry<V>>> {
+    fn find_entry(
+        &mut self,
+        print: Print,
+    ) -> Option<hash_table::OccupiedEntry<'_, Entry<V>, HugePages>> {
         self.entries.find_entry(self.seeds.hash(print), |entry| entry.key.is(print)).ok()
     }
 
     #[inline(never)]
     fn add<'t>(
-        entries: &'t mut HashTable<Entry<V>>,
+        entries: &'t mut HashTable<Entry<V>, HugePages>,
         seeds: Seeds,
         print: Print,
         value: V,
