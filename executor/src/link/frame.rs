@@ -26,6 +26,8 @@ pub enum Header {
     },
 }
 
+/// A buffer that one huge tuple has grown past this is given back.
+const KEPT_BYTES: usize = 4 << 20;
 const LENGTH_BYTES: usize = 4;
 
 pub fn write(out: &mut Vec<u8>, header: &Header, payload: impl FnOnce(&mut Vec<u8>)) {
@@ -57,7 +59,7 @@ impl<Stream: AsyncRead + Unpin> Reader<Stream> {
             "a frame of {length} bytes is over the limit of {}",
             self.limit
         );
-        if self.buffer.len() < length {
+        if self.buffer.len() < length || self.buffer.len() > KEPT_BYTES.max(4 * length) {
             // Zeroed pages cost nothing until the bytes arrive.
             self.buffer = vec![0; length.next_power_of_two()];
         }
