@@ -37,7 +37,7 @@ impl Bolt for Filter {
     fn declare(&self, streams: &mut Streams) -> Result<()> {
         let fields = streams.inputs().first().cloned().unwrap_or_default();
         streams.fields(DEFAULT_STREAM, &fields);
-        let alike = streams.inputs().iter().all(|other| *other == fields);
+        let alike = streams.common_fields().is_some();
         ensure!(alike, "a filter's inputs must have the same fields, in the same order");
         self.field.check(streams)
     }

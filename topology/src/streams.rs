@@ -56,6 +56,12 @@ impl Streams {
         &self.inputs
     }
 
+    /// The fields that every input has, in the same order. `None` if they differ.
+    pub fn common_fields(&self) -> Option<&[String]> {
+        let first = self.inputs.first().map_or(&[][..], Vec::as_slice);
+        self.inputs.iter().all(|other| other == first).then_some(first)
+    }
+
     /// Says that the bolt's state tells its inputs apart by their order, so that a build with other
     /// inputs, or the same in another order, cannot take it over.
     pub fn fix_input_order(&mut self) -> &mut Self {

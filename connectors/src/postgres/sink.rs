@@ -1,4 +1,4 @@
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use squall_topology::{Output, Result, Row, Streams, TaskContext, Transactional};
 
 use super::catalog::{Column, Table, given_rows};
@@ -151,10 +151,10 @@ impl Sink for PostgresSink {
     fn declare(&self, streams: &mut Streams) -> Result<()> {
         let mut names = Vec::from_iter(self.column_names());
         if names.is_empty() {
-            let inputs = streams.inputs();
-            let alike = inputs.iter().all(|other| *other == inputs[0]);
-            ensure!(alike, "its inputs have different fields: name the `columns` to write");
-            names.extend(inputs.first().into_iter().flatten().map(String::as_str));
+            let fields = streams.common_fields();
+            let fields =
+                fields.context("its inputs have different fields: name the `columns` to write")?;
+            names.extend(fields.iter().map(String::as_str));
         }
         if let Some(stray) = self.key.iter().find(|column| !names.contains(&column.as_str())) {
             bail!("`{stray}` is in its key, and not among its columns: {}", names.join(", "));

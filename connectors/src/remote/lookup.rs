@@ -131,7 +131,7 @@ impl<D: Directory> Sink for Lookup<D> {
 
     fn declare(&self, streams: &mut Streams) -> Result<()> {
         let fields = streams.inputs().first().cloned().unwrap_or_default();
-        let alike = streams.inputs().iter().all(|other| *other == fields);
+        let alike = streams.common_fields().is_some();
         ensure!(alike, "a lookup's inputs must have the same fields, in the same order");
         let added = self.directory.fields();
         if let Some(taken) = added.iter().find(|name| fields.contains(name)) {

@@ -134,7 +134,7 @@ impl Bolt for FileSink {
     fn declare(&self, streams: &mut Streams) -> Result<()> {
         let Settings { format, fields, .. } = &self.settings;
         let Some(first) = streams.inputs().first() else { return Ok(()) };
-        let alike = fields.is_some() || streams.inputs().iter().all(|other| other == first);
+        let alike = fields.is_some() || streams.common_fields().is_some();
         ensure!(alike, "its inputs have different fields: name those to write in `fields`");
         let fields = fields.as_ref().unwrap_or(first);
         ensure!(!fields.is_empty(), "there is no field to write");
