@@ -90,10 +90,13 @@ impl Inbox {
         }
     }
 
-    pub fn announce(&self) {
-        if self.unannounced.load(SeqCst) && self.unannounced.swap(false, SeqCst) {
+    /// Returns whether there was anything to wake the task for.
+    pub fn announce(&self) -> bool {
+        let is_due = self.unannounced.load(SeqCst) && self.unannounced.swap(false, SeqCst);
+        if is_due {
             self.arrived.notify_one();
         }
+        is_due
     }
 
     pub fn mail(&self) -> MutexGuard<'_, Mail> {

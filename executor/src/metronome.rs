@@ -56,8 +56,8 @@ impl Metronome {
         self.beating.load(SeqCst)
     }
 
-    pub fn run(&self, on_beat: impl Fn()) -> ! {
-        let beat = || {
+    pub fn run(&self, mut on_beat: impl FnMut()) -> ! {
+        let mut beat = || {
             std::thread::sleep(BEAT);
             self.pulse.beat();
             self.crowded_beats.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).ok();

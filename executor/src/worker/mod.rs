@@ -3,6 +3,7 @@
 mod calls;
 mod checkpointer;
 mod door;
+mod rota;
 mod threads;
 
 use std::collections::BTreeMap;

@@ -3,12 +3,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::thread::Builder;
-use std::time::Instant;
+use std::thread::{Builder, available_parallelism};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 use squall_topology::engine::{Factory, Program};
 
+use super::rota::Rota;
 use crate::meter::Wait;
 use crate::switchboard::{Halt, Switchboard};
 use crate::task::{Station, Task, Turn};
@@ -18,9 +20,7 @@ const STACK_BYTES: usize = 8 << 20;
 
 pub fn spawn(board: &Arc<Switchboard>, program: &Program) -> Result<()> {
     let pulse = Arc::clone(board);
-    Builder::new().name("pulse".to_owned()).spawn(move || {
-        pulse.metronome.run(|| pulse.stations().for_each(|station| station.inbox.announce()))
-    })?;
+    Builder::new().name("pulse".to_owned()).spawn(move || beat(&pulse))?;
     for station in board.stations() {
         let task = station.context.task();
         let name = format!("{}:{task}", station.context.component().name);
@@ -35,6 +35,21 @@ pub fn spawn(board: &Arc<Switchboard>, program: &Program) -> Result<()> {
         thread.spawn(body).with_context(|| format!("cannot start a thread for {name}"))?;
     }
     Ok(())
+}
+
+fn beat(board: &Switchboard) -> ! {
+    let cpu_time =
+        || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+    let stations = Vec::from_iter(board.stations());
+    let cores = available_parallelism().map_or(1, usize::from);
+    let mut rota = Rota::new(stations.len(), cores, Instant::now(), cpu_time());
+    board.metronome.run(|| {
+        if rota.rations(Instant::now(), cpu_time) {
+            // This also keeps the beats coming, for the tasks that are left waiting.
+            board.metronome.note_crowding();
+        }
+        rota.beat(|place| stations[place].inbox.announce());
+    })
 }
 
 fn drive(board: &Arc<Switchboard>, station: &Arc<Station>, factory: Factory) {
