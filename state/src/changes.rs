@@ -1,5 +1,7 @@
 //! What one task has changed since its last checkpoint, gathered with as little work as can be.
 
+use std::hint::black_box;
+
 use crate::Entry;
 
 #[derive(Debug, Default)]
@@ -43,7 +45,7 @@ impl Changes {
 
     /// In the order of a segment.
     pub(crate) fn sorted(&mut self) -> impl Iterator<Item = Entry<'_>> {
-        let Self { tables, bytes, entries } = self;
+        let (tables, bytes, entries) = (&self.tables, &self.bytes, &mut self.entries);
         let entry = |place: &Place| {
             let (key, rest) = bytes[place.start..].split_at(place.key_bytes as usize);
             let value = place.value_bytes.map(|length| &rest[..length as usize]);
@@ -58,6 +60,10 @@ impl Changes {
         };
         entries.sort_unstable_by(order);
         entries.dedup_by(|one, other| order(one, other).is_eq());
-        entries.iter().map(entry)
+        entries.chunks(64).flat_map(move |chunk| {
+            // They lie all over the buffer, and loads in a row wait for memory only once.
+            black_box(chunk.iter().fold(0, |all, it| all ^ bytes.get(it.start).unwrap_or(&0)));
+            chunk.iter().map(entry)
+        })
     }
 }
