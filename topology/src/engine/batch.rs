@@ -95,7 +95,7 @@ impl Batch {
 
     /// The UTF-8 of those rows, if the column has only text.
     #[inline(always)]
-    pub(super) fn texts(
+    pub(crate) fn texts(
         &self,
         column: usize,
         rows: Range<u32>,

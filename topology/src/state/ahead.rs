@@ -5,14 +5,14 @@
 
 use std::ops::Range;
 
-use super::key::{Keys, Print};
+use super::key::{Key, Keys, Print};
 use super::{Entry, State};
 use crate::engine::Batch;
 
 /// Few enough for their entries to stay in the nearest cache.
 pub(crate) const ROWS_AHEAD: u32 = 256;
-/// A smaller table is in the cache already.
-const LEAST_TABLE_BYTES: usize = 128 << 10;
+/// A smaller table stays in the cache, though other tasks run between its batches.
+const LEAST_TABLE_BYTES: usize = 32 << 10;
 
 /// The rows that a bolt is about to execute.
 #[doc(hidden)]
@@ -33,14 +33,21 @@ impl<V> State<V> {
             return;
         }
         let Upcoming { keys, batch, names, input, rows } = upcoming;
+        if let Some(texts) = keys.only_column.and_then(|it| batch.texts(it, rows.clone())) {
+            return texts.for_each(|text| self.fetch_one(Key(text)));
+        }
         for row in rows.clone() {
-            let key = keys.routed(Some((batch.row(names, row as usize), *input)));
-            // The first candidate is nearly always the one, and to compare keys would be to wait.
-            if let Some(entry) = self.entries.find(self.seeds.hash(Print::of(key)), |_| true) {
-                let start = std::ptr::from_ref(entry).cast::<u8>();
-                prefetch(start);
-                prefetch(start.wrapping_add(size_of::<Entry<V>>() - 1));
-            }
+            self.fetch_one(keys.routed(Some((batch.row(names, row as usize), *input))));
+        }
+    }
+
+    #[inline(always)]
+    fn fetch_one(&self, key: Key) {
+        // The first candidate is nearly always the one, and to compare keys would be to wait.
+        if let Some(entry) = self.entries.find(self.seeds.hash(Print::of(key)), |_| true) {
+            let start = std::ptr::from_ref(entry).cast::<u8>();
+            prefetch(start);
+            prefetch(start.wrapping_add(size_of::<Entry<V>>() - 1));
         }
     }
 }

@@ -159,7 +159,7 @@ pub(crate) struct Keys {
     /// For each input that is routed by key, where the key's fields are.
     columns: Vec<Option<Vec<usize>>>,
     /// Those of the input at hand, if that is one field.
-    only_column: Option<usize>,
+    pub(super) only_column: Option<usize>,
     /// The task's first, for what is not routed by key.
     own_group: u16,
     /// The key of the timer that is firing.
