@@ -19,8 +19,6 @@ const MIN_CREDIT_BYTES: usize = 8 << 10;
 const MAX_CREDIT_BYTES: usize = 4 << 20;
 /// Large enough to hide a wake-up, and small enough to stay in a core's cache.
 const MAX_BATCH_BYTES: usize = 64 << 10;
-/// A batch with this many comes from a sender that is hard at work, and will soon have another.
-const MANY_ROWS: usize = 256;
 /// Credit is this fraction of a worker's memory. Spare buffers and QUIC take about as much again.
 const MEMORY_SHARE: u64 = 64;
 
@@ -173,10 +171,8 @@ impl Sender {
     }
 
     fn deliver(&self, to: &Station, content: Content) {
-        let is_bulk = matches!(&content, Content::Tuples(batch, _) if batch.rows() >= MANY_ROWS);
         let envelope = Envelope { channel: self.id, content };
-        let can_wait = || self.metronome.is_crowded() || (is_bulk && self.metronome.is_beating());
-        to.inbox.put_unhurried(can_wait, |mail| envelope.join(&mut mail.envelopes));
+        to.inbox.put_unhurried(&self.metronome, |mail| envelope.join(&mut mail.envelopes));
         if self.backlog() >= self.gate().credit / 2 {
             to.inbox.announce();
         }

@@ -13,6 +13,7 @@ use squall_topology::plan::ChannelId;
 
 use crate::acking::Verdicts;
 use crate::channel::Receipt;
+use crate::metronome::Metronome;
 
 pub struct Envelope {
     pub channel: ChannelId,
@@ -81,11 +82,11 @@ impl Inbox {
         self.arrived.notify_one();
     }
 
-    /// If it `can_wait`, this leaves the waking to the next beat, when there is more to do.
-    pub fn put_unhurried(&self, can_wait: impl FnOnce() -> bool, add: impl FnOnce(&mut Mail)) {
+    /// In a crowded worker, this leaves the waking to the next beat, when there is more to do.
+    pub fn put_unhurried(&self, metronome: &Metronome, add: impl FnOnce(&mut Mail)) {
         add(&mut self.mail.lock());
         self.unannounced.store(true, SeqCst);
-        if !can_wait() {
+        if !metronome.is_crowded() {
             self.announce();
         }
     }

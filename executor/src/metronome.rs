@@ -47,13 +47,9 @@ impl Metronome {
     }
 
     /// Whether tuples are queueing anyway, so that a wake-up may as well wait for the next beat.
+    /// If so, that beat is sure to come.
     pub fn is_crowded(&self) -> bool {
-        self.crowded_beats.load(Relaxed) > 0 && self.is_beating()
-    }
-
-    /// Whether another beat is sure to come.
-    pub fn is_beating(&self) -> bool {
-        self.beating.load(SeqCst)
+        self.crowded_beats.load(Relaxed) > 0 && self.beating.load(SeqCst)
     }
 
     pub fn run(&self, mut on_beat: impl FnMut()) -> ! {

@@ -145,8 +145,7 @@ impl Switchboard {
     pub fn tell(&self, spout: TaskId, verdicts: Verdicts) {
         match self.place(spout) {
             Some(Place::Here(station)) if !station.activity().is_over() => {
-                let can_wait = || self.metronome.is_crowded();
-                station.inbox.put_unhurried(can_wait, |mail| mail.verdicts.push(verdicts));
+                station.inbox.put_unhurried(&self.metronome, |mail| mail.verdicts.push(verdicts));
             }
             Some(Place::Across(link)) => link.send_verdicts(spout, verdicts),
             _ => {}
