@@ -11,7 +11,7 @@ use super::{
 };
 use crate::kept::Holdings;
 use crate::plan::Plan;
-use crate::state::{Keys, ROWS_AHEAD, Timers, Upcoming};
+use crate::state::{FEWEST_AHEAD, Keys, ROWS_AHEAD, Timers, Upcoming};
 use crate::{Bolt, FromRow, Guarantee, Next, Origin, Output, Readiness, Result};
 use crate::{Clock, Spout, SpoutOutput, States, TaskId, Timer};
 
@@ -61,7 +61,8 @@ impl<B: Bolt> AnyBolt for B {
         let columns = &columns[..self.reads().len()];
         let (mut row, input) = (out.lineage.row, out.origin.input);
         while row < batch.rows && self.readiness() != Readiness::Full {
-            if row % ROWS_AHEAD == 0 && out.keys.is_keyed(input) {
+            if row % ROWS_AHEAD == 0 && batch.rows - row >= FEWEST_AHEAD && out.keys.is_keyed(input)
+            {
                 let rows = row..batch.rows.min(row + ROWS_AHEAD);
                 let mut upcoming = Upcoming { keys: &mut out.keys, batch, names, input, rows };
                 self.state(&mut States(&mut |_, table| table.prepare_for(&mut upcoming)));

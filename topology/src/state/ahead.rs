@@ -11,6 +11,8 @@ use crate::engine::Batch;
 
 /// Few enough for their entries to stay in the nearest cache.
 pub(crate) const ROWS_AHEAD: u32 = 256;
+/// Fewer would not repay asking the bolt for its tables.
+pub(crate) const FEWEST_AHEAD: u32 = 8;
 /// A smaller table stays in the cache, though other tasks run between its batches.
 const LEAST_TABLE_BYTES: usize = 32 << 10;
 

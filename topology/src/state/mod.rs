@@ -13,8 +13,8 @@ use hashbrown::hash_table::{self, HashTable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::ahead::ROWS_AHEAD;
 pub use self::ahead::Upcoming;
+pub(crate) use self::ahead::{FEWEST_AHEAD, ROWS_AHEAD};
 pub(crate) use self::key::Keys;
 pub use self::key::{Key, OwnedKey};
 use self::key::{Print, Seeds};
