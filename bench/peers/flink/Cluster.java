@@ -11,6 +11,8 @@ public final class Cluster {
   private static String run(String[] request) throws Exception {
     var config = GlobalConfiguration.loadConfiguration(Link.HOME.resolve("conf").toString());
     config.setString("io.tmp.dirs", Link.HOME.toString());
+    config.setString("taskmanager.memory.network.min", System.getProperty("network.buffers"));
+    config.setString("taskmanager.memory.network.max", System.getProperty("network.buffers"));
     return switch (request[0]) {
       case "word-count" -> WordCount.run(config, request);
       case "latency" -> Latency.run(config, request);

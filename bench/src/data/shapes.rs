@@ -17,14 +17,16 @@ const PROSE: [&str; 3] = [
 ];
 
 pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
-    let cycling = |name, keys: u64| {
+    let words = bench.shrunk(WORDS);
+    let cycling = |name, keys| {
+        let keys = bench.shrunk(keys);
         let word =
             move |n: u64| format!("k{:x}{}", n * 7919 % keys, if n % 10 == 9 { '\n' } else { ' ' });
-        written(bench, name, || (0..WORDS).map(word).collect())
+        written(bench, name, || (0..words).map(word).collect())
     };
     let prose = || {
         let once = PROSE.concat();
-        once.repeat(WORDS as usize / once.split_whitespace().count())
+        once.repeat(words as usize / once.split_whitespace().count())
     };
     let usual = Input::load(bench, WORDS)?;
     let [prose, hot, many, most] = [
@@ -52,11 +54,16 @@ pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
     let rows = shapes.iter().zip(&samples).skip(1).map(|((name, ..), ours)| {
         Row::new(format!("word-count, {name}"), RATE, ours).beside(shapes[0].0, &samples[0], None)
     });
-    Ok(rows.collect())
+    let growth = |name, [large, small]: [usize; 2], target| {
+        let row = Row::new(format!("word-count, ten times the {name}"), RATE, &samples[large]);
+        row.beside(shapes[small].0, &samples[small], target)
+    };
+    Ok(rows.chain([growth("words", [0, 1], 1.0), growth("keys", [5, 4], 0.1)]).collect())
 }
 
 fn written(bench: &Bench, name: &str, text: impl FnOnce() -> String) -> Result<PathBuf> {
-    let (path, partial) = (bench.cache()?.join(name), bench.cache()?.join("partial"));
+    let (path, partial) =
+        (bench.cache()?.join(format!("{name}-{}", bench.shrink)), bench.cache()?.join("partial"));
     if !path.exists() {
         fs::write(&partial, text())?;
         fs::File::open(&partial)?.sync_all()?;

@@ -1,5 +1,6 @@
 //! `examples/word-count`, beside its peers and a bare loop.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -170,8 +171,16 @@ fn manifest(bench: &Bench, input: &Input) -> Result<Measured> {
         &format!("at={PRINTED_AT}"),
     ]);
     let run = measure([command], &bench.binary("squall")?)?;
-    let frequent = input.counts.values().filter(|&&count| count >= PRINTED_AT).count();
-    ensure!(run.stdout.lines().count() == frequent, "the manifest printed the wrong words");
+    let word =
+        |line: &str| serde_json::from_str::<serde_json::Value>(line).map(|it| it["word"].clone());
+    let mut printed = run.stdout.lines().map(word).collect::<Result<Vec<_>, _>>()?;
+    printed.sort_by_key(ToString::to_string);
+    let frequent = input.counts.iter().filter(|(_, count)| **count >= PRINTED_AT);
+    let frequent = BTreeSet::from_iter(frequent.map(|(word, _)| word.as_str()));
+    ensure!(
+        printed.iter().map(|it| it.as_str()).eq(frequent.into_iter().map(Some)),
+        "the manifest printed the wrong words"
+    );
     Ok(run)
 }
 
@@ -198,6 +207,9 @@ fn timely(bench: &Bench, input: &Input, processes: u32) -> Result<Measured> {
         }
     }
     let mut run = measure(commands, &bench.binary("squall")?)?;
+    let times = run.stdout.lines().filter_map(|it| it.strip_prefix("seconds ")?.parse().ok());
+    // The last worker to start was kept waiting by none, and they all end together.
+    run.seconds = times.reduce(f64::min).context("timely did not print its time")?;
     // It says on stdout how its processes are connecting.
     run.stdout = run
         .stdout

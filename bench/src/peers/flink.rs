@@ -31,7 +31,9 @@ impl Flink {
         tuning: Tuning,
         shared: Option<&Offline>,
     ) -> Result<Option<Rc<Self>>> {
-        let start = || Jvm::start(bench, Peer::Flink, tuning.options(), shared);
+        let buffers = if tuning == Tuning::Memory { "16m" } else { "64m" };
+        let options = format!("{} -Dnetwork.buffers={buffers}", tuning.options());
+        let start = || Jvm::start(bench, Peer::Flink, &options, shared);
         let started = bench.wants(Peer::Flink).then(start).transpose()?;
         Ok(started.map(|(jvm, main)| Rc::new(Self { jvm, main })))
     }

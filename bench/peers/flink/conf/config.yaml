@@ -4,5 +4,3 @@ pipeline.object-reuse: true
 pipeline.generic-types: false
 state.backend.type: hashmap
 restart-strategy.type: none
-taskmanager.memory.network.min: 16m
-taskmanager.memory.network.max: 16m

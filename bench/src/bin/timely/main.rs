@@ -1,13 +1,15 @@
 //! Word count on timely: `timely-word-count FILE [timely's flags]`.
 //!
 //! Each worker reads its part of the file, splits it with the function that Squall's example uses,
-//! and sends every word to the worker that counts it. Nothing is acked.
+//! and sends every word to the worker that counts it. Nothing is acked. It prints its own time, since
+//! timely sleeps for a second while its processes connect.
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::rc::Rc;
+use std::time::Instant;
 
 use hashbrown::HashMap;
 use squall::connectors::words;
@@ -28,6 +30,7 @@ type Words = CapacityContainerBuilder<Vec<String>>;
 fn main() {
     let path = std::env::args().nth(1).expect("the first argument is the file");
     let run = move |worker: &mut timely::worker::Worker| {
+        let started = Instant::now();
         let counts = Rc::new(RefCell::new(HashMap::<String, u64>::new()));
         let (mut input, probe) = (InputHandle::<u64, Words>::new(), ProbeHandle::new());
         worker.dataflow(|scope| {
@@ -68,6 +71,7 @@ fn main() {
             "{}",
             String::from_iter(counts.iter().map(|(word, count)| format!("{count}\t{word}\n")))
         );
+        println!("seconds {}", started.elapsed().as_secs_f64());
     };
     timely::execute_from_args(std::env::args().skip(2), run).expect("timely starts");
 }
