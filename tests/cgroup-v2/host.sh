@@ -35,7 +35,8 @@ find "$kernel" -name 'overlay.ko*' -exec cp {} "$root" \;
 
 # add_libraries PROGRAM...: gives the guest what these are linked against.
 add_libraries() {
-    ldd "$@" | awk '/^\t.*\// { print $(NF - 1) }' | sort -u |
+    # Debian's, and not another compiler's, which lie where the guest would not look.
+    LD_LIBRARY_PATH=/lib/x86_64-linux-gnu ldd "$@" | awk '/^\t.*\// { print $(NF - 1) }' | sort -u |
         xargs -n 1 cp --dereference --parents --target-directory "$root"
 }
 
