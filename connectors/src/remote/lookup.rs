@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use squall_topology::value::Cell;
 use squall_topology::{Counter, DEFAULT_STREAM, Output, Result, Row, Streams, TaskContext};
 use squall_topology::{Tuple, Value, ValueRef};
@@ -130,14 +130,14 @@ impl<D: Directory> Sink for Lookup<D> {
     }
 
     fn declare(&self, streams: &mut Streams) -> Result<()> {
-        let fields = streams.inputs().first().cloned().unwrap_or_default();
-        let alike = streams.common_fields().is_some();
-        ensure!(alike, "a lookup's inputs must have the same fields, in the same order");
+        let fields = streams.common_fields();
+        let fields =
+            fields.context("a lookup's inputs must have the same fields, in the same order")?;
         let added = self.directory.fields();
         if let Some(taken) = added.iter().find(|name| fields.contains(name)) {
             bail!("its input already has a field `{taken}`: give what it looks up another name");
         }
-        streams.fields(DEFAULT_STREAM, &[fields, added].concat());
+        streams.fields(DEFAULT_STREAM, &[fields, &added].concat());
         self.directory.check(streams)
     }
 
