@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::time::{ClockId, clock_gettime};
+use squall_os::cpu_time;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::Targets;
@@ -50,8 +50,6 @@ pub fn run_server<T>(log: &str, command: impl Future<Output = Result<T>>) -> Res
 /// Trimming stops every thread that allocates, and in a large heap for long enough to cost a leader
 /// its lead. So such a heap is trimmed only while the process has little to do.
 async fn return_free_memory() -> ! {
-    let cpu_time =
-        || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
     let mut took = Duration::ZERO;
     loop {
         let before = cpu_time();

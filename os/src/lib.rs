@@ -16,12 +16,14 @@ mod system;
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit};
+use rustix::time::{ClockId, clock_gettime};
 pub use system::clock::{Timer, uptime};
 pub use system::poller::Poller;
-pub use system::reserve;
 pub use system::writes::WriteWatcher;
+pub use system::{prefer_huge_pages, reserve};
 use tokio::io::unix::AsyncFd;
 
 pub type WatchId = i32;
@@ -41,6 +43,11 @@ pub enum Change {
 pub enum Interest {
     Readable,
     Writable,
+}
+
+/// What all of this process's threads have used.
+pub fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default()
 }
 
 #[allow(unsafe_code)]

@@ -4,10 +4,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{Builder, available_parallelism};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
-use rustix::time::{ClockId, clock_gettime};
+use squall_os::cpu_time;
 use squall_topology::engine::{Factory, Program};
 
 use super::rota::Rota;
@@ -38,8 +38,6 @@ pub fn spawn(board: &Arc<Switchboard>, program: &Program) -> Result<()> {
 }
 
 fn beat(board: &Switchboard) -> ! {
-    let cpu_time =
-        || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
     let stations = Vec::from_iter(board.stations());
     let cores = available_parallelism().map_or(1, usize::from);
     let mut rota = Rota::new(stations.len(), cores, Instant::now(), cpu_time());

@@ -7,6 +7,7 @@ pub mod writes;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};
+use std::ptr::NonNull;
 
 use rustix::process::Pid;
 
@@ -18,6 +19,8 @@ pub const OPEN_FILES: u64 = 10_240;
 pub fn reserve(_: &File, _: u64) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
+
+pub fn prefer_huge_pages(_: NonNull<[u8]>) {}
 
 impl Sandbox {
     /// # Safety
