@@ -116,9 +116,10 @@ async fn backup(client: &Client, connection: Connection, path: &Path) -> Result<
 
     let (_, mut replies) = client.start(&connection, new_request_id(), Backup).await?;
     let bytes = replies.expect().await?;
-    let mut stream = replies.into_receiver().into_raw();
-    let hash = receive(&mut stream, bytes.saturating_sub(CHECKSUM_BYTES), &mut file, path).await?;
-    let checksum = receive(&mut stream, CHECKSUM_BYTES, &mut file, path).await?;
+    let mut receiver = replies.into_receiver();
+    let stream = receiver.raw();
+    let hash = receive(stream, bytes.saturating_sub(CHECKSUM_BYTES), &mut file, path).await?;
+    let checksum = receive(stream, CHECKSUM_BYTES, &mut file, path).await?;
     if checksum != blake3::hash(hash.as_bytes()) {
         return Err(Frame("the backup arrived damaged: try again".into()).into());
     }

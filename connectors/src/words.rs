@@ -1,8 +1,8 @@
 //! Splitting at white space, without a branch for each byte.
 
+use wide::u8x16;
+
 const BLOCK: usize = 64;
-const ONES: u64 = u64::from_le_bytes([1; 8]);
-const HIGH_BITS: u64 = ONES << 7;
 
 /// The same words as [`str::split_whitespace`], several times faster where the text is ASCII.
 #[inline]
@@ -23,9 +23,12 @@ impl<'a> Iterator for Words<'a> {
     type Item = &'a str;
 
     #[inline(always)]
+    #[allow(unsafe_code)]
     fn next(&mut self) -> Option<&'a str> {
-        let start = self.next_edge()?;
-        Some(&self.text[start..self.next_edge()?])
+        let (start, end) = (self.next_edge()?, self.next_edge()?);
+        // SAFETY: edges come in order, each beside a whole character of white space or at an end of
+        // the text.
+        Some(unsafe { self.text.get_unchecked(start..end) })
     }
 }
 
@@ -59,14 +62,15 @@ fn block_spaces(text: &str, start: usize) -> u64 {
             (&padded, 0)
         }
     };
-    let eights = block.as_chunks().0.iter().map(|&eight| u64::from_le_bytes(eight));
-    if eights.clone().fold(0, |all, eight| all | eight) & HIGH_BITS != 0 {
+    let lanes = bytemuck::cast::<_, [u8x16; BLOCK / 16]>(*block);
+    if lanes.iter().fold(u8x16::ZERO, |all, &lane| all | lane).to_bitmask() != 0 {
         return unicode_spaces(text, start, end);
     }
-    let letters = !eights.rev().fold(0, |all, eight| all << 8 | ascii_spaces(eight));
+    let letters = !lanes.iter().rev().fold(0, |all, &lane| all << 16 | ascii_spaces(lane));
     !letters.unbounded_shr(extra as u32)
 }
 
+#[inline(never)]
 fn unicode_spaces(text: &str, start: usize, end: usize) -> u64 {
     let first = text.floor_char_boundary(start);
     let mut spaces = u64::MAX.unbounded_shl((end - start) as u32);
@@ -78,12 +82,12 @@ fn unicode_spaces(text: &str, start: usize, end: usize) -> u64 {
     spaces
 }
 
-/// A bit for each of eight ASCII bytes that is a space or lies from tab to carriage return.
+/// A bit for each byte that is a space or lies from tab to carriage return.
 #[inline(always)]
-fn ascii_spaces(bytes: u64) -> u64 {
-    let from = |least: u8| bytes + ONES * u64::from(0x80 - least);
-    let marks = (from(b'\t') ^ from(b'\r' + 1) ^ from(b' ') ^ from(b' ' + 1)) & HIGH_BITS;
-    (marks >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56
+fn ascii_spaces(bytes: u8x16) -> u64 {
+    let past_tab = bytes - u8x16::splat(b'\t');
+    let controls = past_tab.min(u8x16::splat(b'\r' - b'\t')).simd_eq(past_tab);
+    (controls | bytes.simd_eq(u8x16::splat(b' '))).to_bitmask().into()
 }
 
 #[cfg(test)]

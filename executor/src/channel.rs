@@ -15,8 +15,10 @@ use crate::meter::Wait;
 use crate::metronome::Metronome;
 use crate::task::{Activity, Station};
 
-const MIN_CREDIT_BYTES: usize = 8 << 10;
+pub const MIN_CREDIT_BYTES: usize = 8 << 10;
 const MAX_CREDIT_BYTES: usize = 4 << 20;
+/// Within a worker there is no round trip to cover, and only large tuples need more than this.
+const USUAL_LOCAL_CREDIT_BYTES: usize = 768 << 10;
 /// Large enough to hide a wake-up, and small enough to stay in a core's cache.
 const MAX_BATCH_BYTES: usize = 64 << 10;
 /// Credit is this fraction of a worker's memory. Spare buffers and QUIC take about as much again.
@@ -65,25 +67,38 @@ fn fan_in(plan: &Plan, task: TaskId) -> usize {
 
 /// Holds a sender back while its receiver has a credit's worth of bytes to work through.
 pub struct Gate {
-    credit: usize,
-    /// Changed only under the lock.
+    most_credit: usize,
+    /// Changed only under the lock, as is the next.
+    credit: AtomicUsize,
     backlog: AtomicUsize,
     lock: Mutex<()>,
     room: Condvar,
 }
 
 impl Gate {
-    pub fn new(credit: usize) -> Self {
-        Self { credit, backlog: AtomicUsize::new(0), lock: Mutex::new(()), room: Condvar::new() }
+    pub fn remote(credit: usize) -> Self {
+        let (backlog, lock, room) = Default::default();
+        Self { most_credit: credit, credit: credit.into(), backlog, lock, room }
+    }
+
+    pub fn local(credit: usize) -> Self {
+        let is_limited = credit <= MAX_CREDIT_BYTES;
+        let first = if is_limited { credit.min(USUAL_LOCAL_CREDIT_BYTES) } else { credit };
+        Self { credit: first.into(), ..Self::remote(credit) }
+    }
+
+    fn credit(&self) -> usize {
+        self.credit.load(Relaxed)
     }
 
     /// The last batch in may overshoot, so a tuple larger than the credit still passes.
     fn enter(&self, bytes: usize, sender: &Station, metronome: &Metronome) {
         let mut lock = self.lock.lock();
-        if self.backlog.load(Relaxed) >= self.credit {
+        self.credit.store(self.credit().max(4 * bytes).min(self.most_credit), Relaxed);
+        if self.backlog.load(Relaxed) >= self.credit() {
             sender.set_activity(Activity::Blocked);
             metronome.note_crowding();
-            let is_full = |(): &mut ()| self.backlog.load(Relaxed) >= self.credit;
+            let is_full = |(): &mut ()| self.backlog.load(Relaxed) >= self.credit();
             sender.tally.waiting(Wait::ForRoom, || self.room.wait_while(&mut lock, is_full));
             sender.set_activity(Activity::Running);
         }
@@ -96,7 +111,7 @@ impl Gate {
         self.backlog.store(backlog, Relaxed);
         drop(lock);
         // Waking the sender for every batch would cost more than the batch.
-        if backlog <= self.credit / 2 {
+        if backlog <= self.credit() / 2 {
             self.room.notify_one();
         }
     }
@@ -173,7 +188,7 @@ impl Sender {
     fn deliver(&self, to: &Station, content: Content) {
         let envelope = Envelope { channel: self.id, content };
         to.inbox.put_unhurried(&self.metronome, |mail| envelope.join(&mut mail.envelopes));
-        if self.backlog() >= self.gate().credit / 2 {
+        if self.backlog() >= self.gate().credit() / 2 {
             to.inbox.announce();
         }
     }
@@ -203,7 +218,7 @@ impl Channel for Sender {
     }
 
     fn batch_bytes(&self) -> usize {
-        (self.gate().credit / 4).min(MAX_BATCH_BYTES)
+        (self.gate().credit() / 4).min(MAX_BATCH_BYTES)
     }
 
     fn is_local(&self) -> bool {

@@ -123,14 +123,13 @@ impl Switchboard {
 
     pub fn open(&self, from: &Arc<Station>, id: ChannelId) -> Box<dyn Channel> {
         let credit = self.credits.of_channel_into(&self.plan, id.to);
-        let gate = Gate::new(credit);
         let route = match self.place(id.to).expect("a channel leads to a task") {
             Place::Here(to) => {
-                let shared = Arc::new((gate, Spares::new(credit)));
+                let shared = Arc::new((Gate::local(credit), Spares::new(credit)));
                 Route::Local { to: Arc::clone(to), shared }
             }
             Place::Across(link) => {
-                Route::Remote { link: Arc::clone(link), gate: link.guard(id, gate) }
+                Route::Remote { link: Arc::clone(link), gate: link.guard(id, Gate::remote(credit)) }
             }
         };
         Box::new(Sender {

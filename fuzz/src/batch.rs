@@ -23,9 +23,9 @@ pub fn run(input: &[u8]) -> bool {
         row.values().for_each(|value| drop(black_box(value.to_value())));
         assert_eq!(passed_on.row(&names, index).to_string(), row.to_string());
     }
-    let mut encoded = Vec::new();
-    batch.encode(&mut encoded);
-    assert_eq!(encoded, bytes);
+    let mut pieces = Vec::new();
+    batch.encode(&mut pieces);
+    assert_eq!(pieces.concat(), bytes);
     true
 }
 
@@ -41,16 +41,16 @@ fn rows() -> [[Value; MAX_WIDTH]; 2] {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let seed = |width: usize| {
-        let mut bytes = vec![width as u8 - 1];
-        Batch::of_rows(width, &rows().each_ref().map(|row| &row[..width])).encode(&mut bytes);
-        bytes
+        let mut pieces = vec![vec![width as u8 - 1]];
+        Batch::of_rows(width, &rows().each_ref().map(|row| &row[..width])).encode(&mut pieces);
+        pieces.concat()
     };
     (1..=MAX_WIDTH).map(seed).flat_map(|untracked| [tracked(&untracked), untracked]).collect()
 }
 
 /// Gives each of the two rows a message of its own.
 fn tracked(untracked: &[u8]) -> Vec<u8> {
-    const SPANS_AT: usize = 1 + 4 + 16;
+    const SPANS_AT: usize = 1 + 8 + 4;
     let spans: [u32; 9] = [32, 5, 0, 0, 1, 6, 0, 1, 2];
     let spans = spans.map(u32::to_le_bytes);
     [&untracked[..SPANS_AT], spans.as_flattened(), &untracked[SPANS_AT + 4..]].concat()

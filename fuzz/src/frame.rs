@@ -1,7 +1,7 @@
 //! Frames. An input's first byte picks what the stream carries, and its second the size of the
 //! pieces in which the rest arrives.
 
-use futures::FutureExt;
+use bytes::{Buf, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use squall_executor::control::{Directive, Notice};
@@ -91,13 +91,19 @@ fn control_frames<T: Serialize + DeserializeOwned>() -> Vec<Vec<u8>> {
     samples::<T>().iter().map(encode).map(framed).collect()
 }
 
-fn read_link(bytes: &[u8], _: usize) -> bool {
-    let (mut frames, mut accepted) = (Reader::new(bytes, LINK_LIMIT), false);
-    while let Ok((header, payload)) = frames.next().now_or_never().expect("a slice never waits") {
-        if let Header::Tuples(_) = header {
-            crate::batch::run(payload);
+fn read_link(bytes: &[u8], piece: usize) -> bool {
+    let (mut frames, mut accepted) = (Reader::new(LINK_LIMIT), false);
+    for arrived in bytes.chunks(piece) {
+        frames.push(Bytes::copy_from_slice(arrived));
+        loop {
+            let Ok(frame) = frames.next_frame() else { return accepted };
+            let Some((header, mut payload)) = frame else { break };
+            let payload = payload.copy_to_bytes(payload.remaining());
+            if let Header::Tuples(_) = header {
+                crate::batch::run(&payload);
+            }
+            accepted = true;
         }
-        accepted = true;
     }
     accepted
 }
@@ -106,7 +112,7 @@ fn link_frames() -> Vec<Vec<u8>> {
     let batches = crate::batch::seeds();
     let frame = |(header, batch): (&Header, &Vec<u8>)| {
         let mut frame = Vec::new();
-        link_frame::write(&mut frame, header, |out| out.extend(batch));
+        link_frame::write(&mut frame, header, batch);
         frame
     };
     samples::<Header>().iter().zip(batches.iter().cycle()).map(frame).collect()

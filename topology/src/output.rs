@@ -105,7 +105,15 @@ impl Output {
     /// none for the global one. In `timer` it is the timer's. Otherwise it is [`Self::task_key`].
     #[inline(always)]
     pub fn key(&mut self) -> Key<'_> {
-        self.keys.routed(self.lineage.at_hand(&self.names, self.origin.input))
+        let Self { keys, lineage, names, origin, .. } = self;
+        let key = match keys.text_column {
+            Some(column) => {
+                let (slots, long_values) = lineage.batch.raw(column);
+                Key::in_slot(&slots[lineage.row as usize], long_values)
+            }
+            None => keys.routed(lineage.at_hand(names, origin.input)),
+        };
+        key.of_row(lineage.row)
     }
 
     /// A key of any values, which moves between tasks along with [`Self::key`].
@@ -117,7 +125,7 @@ impl Output {
     /// A key of this task's own. After a rebalance, a task may find those of several others.
     #[inline]
     pub fn task_key(&self) -> Key<'_> {
-        Key(&self.task_key)
+        Key::new(&self.task_key)
     }
 
     /// Has [`Bolt::timer`](crate::Bolt::timer) called for [`Self::key`] once `clock` reaches `at`.
@@ -219,7 +227,7 @@ impl<'a> Emit<'a> {
     #[inline(always)]
     pub fn emit(self, tuple: impl Tuple) {
         if let Some(stream) = self.stream {
-            self.emitter.emit(stream, self.anchor, self.target, &tuple);
+            self.emitter.emit(stream, self.anchor, self.target, tuple);
         }
     }
 }

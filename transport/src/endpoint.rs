@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use quinn::crypto::{CryptoError, HmacKey};
-use quinn::{EndpointConfig, ServerConfig};
+use quinn::{EndpointConfig, Runtime, ServerConfig};
 use quinn_proto::HashedConnectionIdGenerator;
 use rustix::net::sockopt;
 use squall_protocol::access::{Credentials, Hidden, Identity};
@@ -15,7 +15,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::beat::BeatRuntime;
-use crate::profile::{SOCKET_BUFFER_BYTES, endpoint_config};
+use crate::profile::SOCKET_BUFFER_BYTES;
+use crate::socket::Socket;
 use crate::{Connection, Error, Profile, Result, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -85,7 +86,7 @@ impl Endpoint {
         admit: Admit,
     ) -> Result<Self> {
         let address = socket.local_addr().map_err(Error::unusable("cannot use the socket"))?;
-        let mut config = endpoint_config();
+        let mut config = profile.endpoint();
         ResetKey::derive(heirloom, address).install(&mut config);
         let quic = open(socket, config, Some(tls::server(credentials, profile, admit)?))?;
         Ok(Self(Arc::new(Shared {
@@ -183,7 +184,7 @@ impl Endpoint {
             (false, false) => Ipv6Addr::UNSPECIFIED.into(),
         };
         let socket = UdpSocket::bind((ours, 0)).map_err(Error::unusable("cannot open a socket"))?;
-        let quic = open(socket, endpoint_config(), None)?;
+        let quic = open(socket, self.0.profile.endpoint(), None)?;
         sockets.push((ours, quic.clone()));
         Ok(quic)
     }
@@ -233,8 +234,12 @@ fn open(
     sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER_BYTES)
         .and_then(|()| sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER_BYTES))
         .map_err(Error::unusable("cannot size the socket's buffers"))?;
-    quinn::Endpoint::new(config, server, socket, Arc::new(BeatRuntime))
-        .map_err(Error::unusable("cannot use the socket"))
+    let max_packet_bytes = config.get_max_udp_payload_size() as usize;
+    let opened = BeatRuntime.wrap_udp_socket(socket).and_then(|plain| {
+        let socket = Arc::new(Socket { plain, max_packet_bytes });
+        quinn::Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(BeatRuntime))
+    });
+    opened.map_err(Error::unusable("cannot use the socket"))
 }
 
 async fn handshake(incoming: quinn::Incoming) -> Option<Connection> {

@@ -1,5 +1,8 @@
 //! Frames: a little-endian `u32` length, then that many bytes of postcard.
 
+use std::pin::pin;
+use std::task::{Context, Waker};
+
 use bytes::Bytes;
 use quinn::{RecvStream, SendStream};
 use serde::Serialize;
@@ -129,8 +132,15 @@ impl Receiver {
         &mut self.stream
     }
 
-    pub fn into_raw(self) -> RecvStream {
-        self.stream
+    pub fn set_limit(&mut self, limit: usize) {
+        self.next.limit = limit;
+    }
+}
+
+/// To drop a stream whose end has come but not been read costs a packet, which tells the peer to stop.
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        _ = pin!(self.stream.read_chunk(0, true)).poll(&mut Context::from_waker(Waker::noop()));
     }
 }
 

@@ -29,6 +29,7 @@ mod endpoint;
 mod error;
 mod frame;
 mod profile;
+mod socket;
 mod tls;
 mod token;
 

@@ -10,8 +10,6 @@ use crate::beat::QUIET_AFTER;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(7);
 /// Sets the first retransmission. quinn's default would make a lost first packet cost a second.
 const INITIAL_RTT: Duration = Duration::from_millis(10);
-/// quinn sends up to ten packets in one call, and the kernel refuses a call over 64 KiB.
-const MAX_MTU: u16 = 6000;
 /// A limit, not an allocation. The kernel caps it at `net.core.rmem_max` and `wmem_max`.
 pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
@@ -23,20 +21,31 @@ pub enum Profile {
     Bulk,
 }
 
-pub(crate) fn endpoint_config() -> EndpointConfig {
-    let mut config = EndpointConfig::default();
-    config.max_udp_payload_size(MAX_MTU).expect("the size is within QUIC's range");
-    config
-}
-
 impl Profile {
+    /// Where the path allows it, as loopback does. Jumbo frames have 9,000 bytes.
+    fn max_packet_bytes(self) -> u16 {
+        match self {
+            Self::Control => 6000,
+            Self::Bulk => 16_000,
+        }
+    }
+
+    pub(crate) fn endpoint(self) -> EndpointConfig {
+        let mut config = EndpointConfig::default();
+        config.max_udp_payload_size(self.max_packet_bytes()).expect("it is within QUIC's range");
+        config
+    }
+
     pub(crate) fn accepting(self) -> TransportConfig {
         let mut discovery = MtuDiscoveryConfig::default();
         // A burst of loss looks like a black hole, and should not cost a minute.
-        discovery.upper_bound(MAX_MTU).black_hole_cooldown(Duration::from_secs(2));
+        discovery.upper_bound(self.max_packet_bytes()).black_hole_cooldown(Duration::from_secs(2));
         // The loss of a last packet is noticed only after the time that its ack may take.
         let mut prompt_acks = AckFrequencyConfig::default();
         prompt_acks.max_ack_delay(Some(Duration::from_millis(2)));
+        // Where packets go both ways, acks then ride on them, and wake nobody. More would stall
+        // a lossy path, whose window is small.
+        prompt_acks.ack_eliciting_threshold(VarInt::from_u32(3));
         let mut config = TransportConfig::default();
         config
             .max_idle_timeout(Some(IDLE_TIMEOUT.try_into().expect("the timeout is short")))

@@ -223,6 +223,46 @@ async fn the_bulk_profile_holds_thousands_of_open_streams() {
 }
 
 #[tokio::test]
+async fn bulk_packets_grow_past_what_ten_can_be_sent_in_one_call() {
+    let (dialled, accepted) = pair(Profile::Bulk).await;
+    let mut sender = Sender::new(dialled.quic().open_uni().await.unwrap());
+    sender.send(&()).await.unwrap();
+    let mut receiver = Receiver::new(accepted.quic().accept_uni().await.unwrap());
+    receiver.expect::<()>().await.unwrap();
+    let (sent, mut received) = (Vec::from_iter((0..=250).cycle().take(1 << 20)), vec![0; 1 << 20]);
+    let mut rounds_with_large_packets = 0;
+    let transfer = async {
+        while rounds_with_large_packets < 8 {
+            let (write, read) =
+                (sender.raw().write_all(&sent), receiver.raw().read_exact(&mut received));
+            tokio::try_join!(async { write.await.map_err(drop) }, async {
+                read.await.map_err(drop)
+            })
+            .unwrap();
+            assert!(received == sent);
+            let is_large = dialled.quic().stats().path.current_mtu > 10_000;
+            rounds_with_large_packets = if is_large { rounds_with_large_packets + 1 } else { 0 };
+        }
+    };
+    timeout(Duration::from_secs(60), transfer).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_call_that_is_answered_tells_neither_side_to_stop() {
+    let (dialled, accepted) = pair(Profile::Control).await;
+    let calls = async {
+        for _ in 0..10 {
+            dialled.call(sample("ping")).await.unwrap();
+        }
+    };
+    tokio::select! {
+        () = calls => {}
+        () = echo(accepted.clone()) => panic!("the connection ended"),
+    }
+    assert_eq!([dialled, accepted].map(|it| it.quic().stats().frame_tx.stop_sending), [0, 0]);
+}
+
+#[tokio::test]
 async fn noise_and_a_stalled_handshake_block_nobody() {
     let server = Server::start(Admit::Certified);
     // A relay that passes on a client's first packet, and nothing after it.

@@ -1,11 +1,12 @@
-//! A frame between workers: its length, a postcard header, and a payload of raw buffers.
+//! A frame between workers: two lengths, a postcard header, and a payload of raw buffers.
 
 use anyhow::{Result, ensure};
+use bytes::{Buf, Bytes};
+use bytes_utils::SegmentedBuf;
 use serde::{Deserialize, Serialize};
 use squall_topology::TaskId;
-use squall_topology::engine::Marker;
+use squall_topology::engine::{Batch, Marker};
 use squall_topology::plan::ChannelId;
-use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::acking::Notice;
 
@@ -26,44 +27,61 @@ pub enum Header {
     },
 }
 
-/// A buffer that one huge tuple has grown past this is given back.
-const KEPT_BYTES: usize = 4 << 20;
-const LENGTH_BYTES: usize = 4;
+/// Of the header, and of the payload.
+const LENGTHS_BYTES: usize = 8;
 
-pub fn write(out: &mut Vec<u8>, header: &Header, payload: impl FnOnce(&mut Vec<u8>)) {
+pub fn write(out: &mut Vec<u8>, header: &Header, payload: &[u8]) {
     let start = out.len();
-    out.extend_from_slice(&[0; LENGTH_BYTES]);
+    out.extend_from_slice(&[0; LENGTHS_BYTES]);
     postcard::to_io(header, &mut *out).expect("writing to memory");
-    payload(out);
-    let length = (out.len() - start - LENGTH_BYTES) as u32;
-    out[start..start + LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+    let lengths =
+        [out.len() - start - LENGTHS_BYTES, payload.len()].map(|it| (it as u32).to_le_bytes());
+    out[start..start + LENGTHS_BYTES].copy_from_slice(lengths.as_flattened());
+    out.extend_from_slice(payload);
 }
 
-pub struct Reader<Stream> {
-    stream: Stream,
+/// Leaves the batch good only to be refilled.
+pub fn of_tuples(channel: ChannelId, batch: &mut Batch) -> Vec<Vec<u8>> {
+    let mut pieces = vec![Vec::new()];
+    write(&mut pieces[0], &Header::Tuples(channel), &[]);
+    let payload_start = pieces[0].len();
+    batch.encode(&mut pieces);
+    let payload_bytes = pieces.iter().map(Vec::len).sum::<usize>() - payload_start;
+    pieces[0][LENGTHS_BYTES / 2..LENGTHS_BYTES]
+        .copy_from_slice(&(payload_bytes as u32).to_le_bytes());
+    pieces
+}
+
+/// Cuts frames from what has arrived, and leaves their payloads in QUIC's buffers. No I/O.
+pub struct Reader {
+    arrived: SegmentedBuf<Bytes>,
     limit: usize,
-    buffer: Vec<u8>,
+    /// Of the next frame, once they have arrived.
+    lengths: Option<[usize; 2]>,
 }
 
-impl<Stream: AsyncRead + Unpin> Reader<Stream> {
-    pub fn new(stream: Stream, limit: usize) -> Self {
-        Self { stream, limit, buffer: Vec::new() }
+impl Reader {
+    pub fn new(limit: usize) -> Self {
+        Self { arrived: SegmentedBuf::new(), limit, lengths: None }
     }
 
-    pub async fn next(&mut self) -> Result<(Header, &[u8])> {
-        let mut length = [0; LENGTH_BYTES];
-        self.stream.read_exact(&mut length).await?;
-        let length = u32::from_le_bytes(length) as usize;
-        ensure!(
-            length <= self.limit,
-            "a frame of {length} bytes is over the limit of {}",
-            self.limit
-        );
-        if self.buffer.len() < length || self.buffer.len() > KEPT_BYTES.max(4 * length) {
-            // Zeroed pages cost nothing until the bytes arrive.
-            self.buffer = vec![0; length.next_power_of_two()];
+    pub fn push(&mut self, chunk: Bytes) {
+        self.arrived.push(chunk);
+    }
+
+    /// The payload must be read to its end.
+    pub fn next_frame(&mut self) -> Result<Option<(Header, impl Buf)>> {
+        let arrived = &mut self.arrived;
+        if self.lengths.is_none() && arrived.remaining() >= LENGTHS_BYTES {
+            self.lengths = Some([(); 2].map(|()| arrived.get_u32_le() as usize));
         }
-        self.stream.read_exact(&mut self.buffer[..length]).await?;
-        Ok(postcard::take_from_bytes(&self.buffer[..length])?)
+        let Some([header, payload]) = self.lengths else { return Ok(None) };
+        let (length, limit) = (header + payload, self.limit);
+        ensure!(length <= limit, "a frame of {length} bytes is over the limit of {limit}");
+        if arrived.remaining() < length {
+            return Ok(None);
+        }
+        self.lengths = None;
+        Ok(Some((postcard::from_bytes(&arrived.copy_to_bytes(header))?, arrived.take(payload))))
     }
 }

@@ -7,8 +7,6 @@ mod session;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -21,7 +19,7 @@ use squall_topology::plan::ChannelId;
 use tokio::sync::Notify;
 
 use crate::acking::Verdicts;
-use crate::channel::{Gate, Spares};
+use crate::channel::{Gate, MIN_CREDIT_BYTES, Spares};
 
 pub struct Link {
     /// The peer's number.
@@ -32,10 +30,23 @@ pub struct Link {
     bulk: Lane<Vec<Bytes>>,
     /// Verdicts and credits, which the peer's pending messages bound. They never wait behind tuples.
     urgent: Lane<Vec<u8>>,
-    urgent_waiting: AtomicBool,
+    unannounced: Mutex<Unannounced>,
     gates: Mutex<HashMap<ChannelId, Arc<Gate>>>,
     /// The last of each kind, to be repeated on the next connection.
     last_markers: Mutex<BTreeMap<(ChannelId, u8), Marker>>,
+}
+
+/// Below these sizes, frames wait for others to share their packet. Together they are under half of
+/// the least credit, so no sender can be waiting for them.
+const PROMPT_TUPLE_BYTES: usize = MIN_CREDIT_BYTES / 4;
+const PROMPT_CREDIT_BYTES: usize = MIN_CREDIT_BYTES / 8;
+
+/// What has been queued since the network was last woken.
+#[derive(Default)]
+struct Unannounced {
+    tuple_bytes: usize,
+    credit_bytes: usize,
+    verdicts: bool,
 }
 
 #[derive(Default)]
@@ -46,13 +57,13 @@ struct Lane<Queue> {
 
 impl Link {
     pub fn new(worker: u32, spare_bytes: usize) -> Self {
-        let (bulk, urgent, urgent_waiting, gates, last_markers) = Default::default();
+        let (bulk, urgent, unannounced, gates, last_markers) = Default::default();
         Self {
             worker,
             spares: Spares::new(spare_bytes),
             bulk,
             urgent,
-            urgent_waiting,
+            unannounced,
             gates,
             last_markers,
         }
@@ -63,40 +74,51 @@ impl Link {
         Arc::clone(self.gates.lock().entry(channel).insert_entry(Arc::new(gate)).get())
     }
 
-    pub fn send_tuples(&self, channel: ChannelId, batch: &Batch) {
-        let mut frame = Vec::with_capacity(batch.bytes());
-        frame::write(&mut frame, &Header::Tuples(channel), |out| batch.encode(out));
-        self.send_bulk(frame);
+    pub fn send_tuples(&self, channel: ChannelId, batch: &mut Batch) {
+        let (bytes, pieces) = (batch.bytes(), frame::of_tuples(channel, batch));
+        self.bulk.queue.lock().extend(pieces.into_iter().map(Bytes::from));
+        self.announce_if(|waiting| {
+            waiting.tuple_bytes += bytes;
+            waiting.tuple_bytes >= PROMPT_TUPLE_BYTES
+        });
     }
 
     pub fn send_marker(&self, channel: ChannelId, marker: Marker) {
         self.last_markers.lock().insert((channel, marker.rank()), marker);
-        self.send_bulk(marker_frame(channel, marker));
+        self.bulk.queue.lock().push(marker_frame(channel, marker).into());
+        self.announce_if(|_| true);
     }
 
     pub fn send_verdicts(&self, spout: TaskId, verdicts: Verdicts) {
         let Verdicts { from, notices, credits } = verdicts;
         let header = Header::Verdicts { spout, from, notices };
         let credits = bytemuck::cast_slice(&credits);
-        frame::write(&mut self.urgent.queue.lock(), &header, |out| out.extend_from_slice(credits));
-        self.urgent_waiting.store(true, Relaxed);
+        frame::write(&mut self.urgent.queue.lock(), &header, credits);
+        self.unannounced.lock().verdicts = true;
     }
 
     pub fn return_credit(&self, channel: ChannelId, bytes: usize) {
-        frame::write(&mut self.urgent.queue.lock(), &Header::Credit { channel, bytes }, |_| {});
-        self.urgent_waiting.store(true, Relaxed);
+        frame::write(&mut self.urgent.queue.lock(), &Header::Credit { channel, bytes }, &[]);
+        self.unannounced.lock().credit_bytes += bytes;
     }
 
-    /// Sends the verdicts and credits. A task does so once a turn, to wake the network once.
+    /// Sends what is queued. A task does so once a turn, to wake the network once.
     pub fn dispatch(&self) {
-        if self.urgent_waiting.swap(false, Relaxed) {
-            self.urgent.filled.notify_one();
-        }
+        self.announce_if(|waiting| {
+            waiting.tuple_bytes > 0
+                || waiting.verdicts
+                || waiting.credit_bytes >= PROMPT_CREDIT_BYTES
+        });
     }
 
-    fn send_bulk(&self, frame: Vec<u8>) {
-        self.bulk.queue.lock().push(frame.into());
-        self.bulk.filled.notify_one();
+    fn announce_if(&self, is_due: impl FnOnce(&mut Unannounced) -> bool) {
+        let mut waiting = self.unannounced.lock();
+        if is_due(&mut waiting) {
+            *waiting = Unannounced::default();
+            drop(waiting);
+            self.urgent.filled.notify_one();
+            self.bulk.filled.notify_one();
+        }
     }
 
     /// Forgets what was on its way over a connection that has ended.
@@ -112,6 +134,6 @@ impl Link {
 
 fn marker_frame(channel: ChannelId, marker: Marker) -> Vec<u8> {
     let mut frame = Vec::new();
-    frame::write(&mut frame, &Header::Marker(channel, marker), |_| {});
+    frame::write(&mut frame, &Header::Marker(channel, marker), &[]);
     frame
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use bytemuck::Zeroable;
+use bytes::{Buf, Bytes};
 use squall_topology::engine::Credit;
 use squall_topology::plan::ChannelId;
 use squall_transport::{Connection, SendStream};
@@ -17,6 +19,7 @@ use crate::task::Station;
 
 /// Room in a frame for a batch's other tuples, and for the lineage of one with many anchors.
 const FRAME_SLACK_BYTES: usize = 256 << 20;
+const CHUNKS_A_READ: usize = 16;
 
 /// Runs until the connection fails.
 pub async fn carry(connection: &Connection, link: &Arc<Link>, board: &Switchboard) -> Result<!> {
@@ -26,11 +29,16 @@ pub async fn carry(connection: &Connection, link: &Arc<Link>, board: &Switchboar
     // Readers always drain: credits, and not QUIC's windows, are what holds a sender back.
     let read = || async {
         let limit = board.plan.settings.max_tuple_bytes + FRAME_SLACK_BYTES;
-        let mut frames = Reader::new(quic.accept_uni().await?, limit);
-        loop {
-            let (header, payload) = frames.next().await?;
-            receive(header, payload, link, board)?;
+        let (mut stream, mut frames) = (quic.accept_uni().await?, Reader::new(limit));
+        let mut chunks = [const { Bytes::new() }; CHUNKS_A_READ];
+        while let Some(count) = stream.read_chunks(&mut chunks).await? {
+            chunks[..count].iter_mut().for_each(|chunk| frames.push(std::mem::take(chunk)));
+            while let Some((header, mut payload)) = frames.next_frame()? {
+                receive(header, &mut payload, link, board)?;
+                ensure!(!payload.has_remaining(), "a frame with bytes left over");
+            }
         }
+        bail!("it ended its stream")
     };
     tokio::select! {
         biased;
@@ -61,7 +69,12 @@ async fn write_urgent(mut stream: SendStream, link: &Link) -> Result<!> {
     }
 }
 
-fn receive(header: Header, payload: &[u8], link: &Arc<Link>, board: &Switchboard) -> Result<()> {
+fn receive(
+    header: Header,
+    mut payload: impl Buf,
+    link: &Arc<Link>,
+    board: &Switchboard,
+) -> Result<()> {
     let (channel, content) = match header {
         Header::Tuples(channel) => {
             let mut batch = link.spares.take();
@@ -70,11 +83,11 @@ fn receive(header: Header, payload: &[u8], link: &Arc<Link>, board: &Switchboard
         }
         Header::Marker(channel, marker) => (channel, Content::Marker(marker)),
         Header::Verdicts { spout, from, notices } => {
-            let (credits, rest) = payload.as_chunks::<{ size_of::<Credit>() }>();
             let known = board.station(spout).is_some() && board.plan.tasks().contains(&from);
-            ensure!(rest.is_empty() && known, "malformed verdicts");
-            let credits = credits.iter().copied().map(bytemuck::cast);
-            board.tell(spout, Verdicts { from, notices, credits: credits.collect() });
+            ensure!(known, "verdicts between tasks that do not exist");
+            let mut credits = vec![Credit::zeroed(); payload.remaining() / size_of::<Credit>()];
+            payload.copy_to_slice(bytemuck::cast_slice_mut(&mut credits));
+            board.tell(spout, Verdicts { from, notices, credits });
             return Ok(());
         }
         Header::Credit { channel, bytes } => {

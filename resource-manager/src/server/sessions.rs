@@ -189,7 +189,7 @@ impl Exchange<'_> {
     pub(super) async fn run_job(
         &mut self,
         RunJob { attempt }: RunJob,
-        updates: Receiver,
+        mut updates: Receiver,
     ) -> Result<()> {
         let (job, replica) = (self.caller.job(), &self.server.replica);
         let mut changes = replica.subscribe(Topic::Master(job));
@@ -198,7 +198,7 @@ impl Exchange<'_> {
             replica.lead(|leader, state, _| leader.open_master_session(state, master))
         })?;
         let master = MasterSession { job, attempt, id: session.id };
-        let mut updates = Receiver::with_limit(updates.into_raw(), MAX_SPEC_BYTES);
+        updates.set_limit(MAX_SPEC_BYTES);
         let listen = async {
             let (mut backlog, mut pace, mut open) = (Backlog::default(), Pace::new(), true);
             while open || !backlog.is_empty() {

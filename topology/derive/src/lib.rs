@@ -36,7 +36,11 @@ fn expand(input: &DeriveInput) -> syn::Result<proc_macro2::TokenStream> {
     let width = idents.len();
     Ok(quote! {
         impl<'row> #root::Tuple for #name #lifetime {
-            const NAMES: Option<&'static [&'static str]> = Some(&[#(#names),*]);
+            const NAMES: Option<&'static [&'static str]> = {
+                // Types are told apart by this address, and only a static is sure to have just one.
+                static NAMES: [&str; #width] = [#(#names),*];
+                Some(&NAMES)
+            };
 
             #[inline(always)]
             fn width(&self) -> usize {

@@ -1,9 +1,13 @@
-//! A batch on the wire: its buffers as they lie in memory, each after its length. Only workers of
-//! one build exchange these.
+//! A batch on the wire: its buffers, each after its length. Only workers of one build exchange these.
+
+use std::mem::replace;
 
 use bytemuck::Pod;
+use bytes::{Buf, BufMut};
 
-use super::batch::{Batch, Column, Kind};
+use super::Batch;
+use super::column::{Column, Kind};
+use crate::value::Slot;
 use crate::value::packed::is_one_value;
 
 const KINDS: [Kind; 5] = [Kind::Int, Kind::Float, Kind::Text, Kind::Bytes, Kind::Packed];
@@ -12,38 +16,56 @@ const KINDS: [Kind; 5] = [Kind::Int, Kind::Float, Kind::Text, Kind::Bytes, Kind:
 #[error("a malformed batch")]
 pub struct MalformedBatch;
 
+/// In place of the length of a slot's value.
+const LONG: u8 = u8::MAX;
+/// A buffer this large is handed over, and not copied.
+const HANDED_OVER_BYTES: usize = 16 << 10;
+
 impl Batch {
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        put(out, &[self.seed, self.rows.into()]);
-        put(out, &self.spans);
-        for column in &self.columns {
+    /// Adds to the last of the pieces, and adds others. The batch is then good only to be refilled.
+    pub fn encode(&mut self, pieces: &mut Vec<Vec<u8>>) {
+        let mut out = pieces.pop().unwrap_or_default();
+        let is_large = |column: &&Column| column.long_values.len() >= HANDED_OVER_BYTES;
+        let handed_over = self.columns.iter().filter(is_large).map(|it| it.long_values.len());
+        out.reserve(self.bytes() - handed_over.sum::<usize>());
+        out.put_u64_le(self.seed);
+        out.put_u32_le(self.rows);
+        put(&mut out, &self.spans);
+        for column in &mut self.columns {
             out.push(column.kind as u8);
-            match column.kind {
-                Kind::Int | Kind::Float => put(out, &column.numbers),
-                Kind::Text => {
-                    put(out, &column.offsets);
-                    put(out, column.text.as_bytes());
-                }
-                Kind::Bytes | Kind::Packed => {
-                    put(out, &column.offsets);
-                    put(out, &column.bytes);
-                }
+            if let Kind::Int | Kind::Float = column.kind {
+                put(&mut out, &column.numbers);
+                continue;
+            }
+            put_slots(&mut out, &column.slots);
+            let length = column.long_values.len();
+            if length < HANDED_OVER_BYTES {
+                put(&mut out, &column.long_values);
+            } else {
+                out.put_u32_le(length as u32);
+                // The next batch is likely to be as large.
+                let values =
+                    replace(&mut column.long_values, Vec::with_capacity(length + length / 8));
+                pieces.extend([std::mem::take(&mut out), values]);
             }
         }
+        pieces.extend(Some(out).filter(|out| !out.is_empty()));
+        self.truncate(0);
     }
 
     /// Refills this batch, with every check that reading it relies on.
-    pub fn decode(&mut self, mut bytes: &[u8], width: usize) -> Result<(), MalformedBatch> {
+    pub fn decode(&mut self, mut bytes: impl Buf, width: usize) -> Result<(), MalformedBatch> {
         self.reset(width);
-        let whole = self.fill(&mut bytes).is_some() && bytes.is_empty();
+        let whole = self.fill(&mut bytes).is_some() && !bytes.has_remaining();
         if whole && self.spans_are_ordered() { Ok(()) } else { Err(MalformedBatch) }
     }
 
-    fn fill(&mut self, bytes: &mut &[u8]) -> Option<()> {
-        let [seed, rows] = bytemuck::try_pod_read_unaligned::<[u64; 2]>(take(bytes)?).ok()?;
-        (self.seed, self.rows) = (seed, rows.try_into().ok()?);
+    fn fill(&mut self, bytes: &mut impl Buf) -> Option<()> {
+        let (seed, rows) = (bytes.try_get_u64_le().ok()?, bytes.try_get_u32_le().ok()?);
         take_into(bytes, &mut self.spans)?;
-        self.columns.iter_mut().try_for_each(|column| column.fill(bytes, rows as usize))
+        self.columns.iter_mut().try_for_each(|column| column.fill(bytes, rows as usize))?;
+        (self.seed, self.rows) = (seed, rows);
+        Some(())
     }
 
     /// Neighbouring spans cover the same rows, or do not overlap.
@@ -57,55 +79,89 @@ impl Batch {
 }
 
 impl Column {
-    fn fill(&mut self, bytes: &mut &[u8], rows: usize) -> Option<()> {
-        self.kind = *KINDS.get(usize::from(*bytes.split_off_first()?))?;
-        if let Kind::Int | Kind::Float = self.kind {
+    fn fill(&mut self, bytes: &mut impl Buf, rows: usize) -> Option<()> {
+        let kind = *KINDS.get(usize::from(bytes.try_get_u8().ok()?))?;
+        // Not text until it has been checked.
+        self.kind = Kind::Bytes;
+        let is_valid = if let Kind::Int | Kind::Float = kind {
             take_into(bytes, &mut self.numbers)?;
-            return (self.numbers.len() == rows).then_some(());
-        }
-        let values = take_into(bytes, &mut self.offsets).and_then(|()| take(bytes));
-        let values = values.filter(|values| {
-            self.offsets.len() == rows + 1
-                && self.offsets[0] == 0
-                && self.offsets[rows] as usize == values.len()
-                && self.offsets.is_sorted()
-        });
-        let valid = values.and_then(|values| self.fill_values(values));
-        if valid.is_none() {
-            *self = Self::default();
-        }
-        valid
+            self.numbers.len() == rows
+        } else {
+            let long_bytes = take_slots(bytes, rows, &mut self.slots)?;
+            let length = take_length(bytes).filter(|&length| length == long_bytes)?;
+            self.long_values.put(bytes.take(length));
+            self.has_values_of(kind)
+        };
+        is_valid.then(|| self.kind = kind)
     }
 
-    fn fill_values(&mut self, values: &[u8]) -> Option<()> {
-        let valid = if self.kind == Kind::Text {
-            self.text.push_str(str::from_utf8(values).ok()?);
-            self.text.is_ascii()
-                || self.offsets.iter().all(|&offset| self.text.is_char_boundary(offset as usize))
-        } else {
-            self.bytes.extend_from_slice(values);
-            let is_value =
-                |&[start, end]: &[u32; 2]| is_one_value(&values[start as usize..end as usize], 0);
-            self.kind == Kind::Bytes || self.offsets.array_windows().all(is_value)
-        };
-        valid.then_some(())
+    fn has_values_of(&self, kind: Kind) -> bool {
+        let Self { slots, long_values, .. } = self;
+        let mut values = slots.iter().map(|slot| slot.value(long_values));
+        match kind {
+            Kind::Text if Slot::have_only_ascii(slots) && long_values.is_ascii() => true,
+            Kind::Text => values.all(|value| str::from_utf8(value).is_ok()),
+            Kind::Packed => values.all(|value| is_one_value(value, 0)),
+            _ => true,
+        }
     }
+}
+
+/// Without their padding: first a byte for each, which is a short one's length, and then each short
+/// one's value or long one's length.
+fn put_slots(out: &mut Vec<u8>, slots: &[Slot]) {
+    let tag = |slot: &Slot| if slot.is_short() { slot.short().len() as u8 } else { LONG };
+    let length_at = out.len();
+    out.put_u32_le(0);
+    out.extend(slots.iter().map(tag));
+    let mut end = out.len();
+    out.resize(end + size_of_val(slots), 0);
+    for slot in slots {
+        // Copying too much takes no branch on the length, and the next value overwrites it.
+        out[end..][..size_of::<Slot>()].copy_from_slice(slot.padded());
+        end += match slot.is_short() {
+            true => slot.short().len(),
+            false => {
+                out[end..][..4].copy_from_slice(&(slot.range().len() as u32).to_le_bytes());
+                4
+            }
+        };
+    }
+    out.truncate(end);
+    out[length_at..][..4].copy_from_slice(&((end - length_at - 4) as u32).to_le_bytes());
+}
+
+/// Returns the bytes that their long values take.
+fn take_slots(bytes: &mut impl Buf, rows: usize, slots: &mut Vec<Slot>) -> Option<usize> {
+    let length = take_length(bytes)?;
+    let all = bytes.copy_to_bytes(length);
+    let ((tags, mut rest), mut end) = (all.split_at_checked(rows)?, 0);
+    slots.resize(rows, Slot::EMPTY);
+    for (slot, &tag) in slots.iter_mut().zip(tags) {
+        *slot = if tag == LONG {
+            let start = end;
+            end += rest.try_get_u32_le().ok()? as usize;
+            Slot::long(start..end)
+        } else {
+            Slot::take(&mut rest, tag.into())?
+        };
+    }
+    rest.is_empty().then_some(end)
 }
 
 fn put<T: Pod>(out: &mut Vec<u8>, items: &[T]) {
-    out.extend_from_slice(&(size_of_val(items) as u32).to_le_bytes());
+    out.put_u32_le(size_of_val(items) as u32);
     out.extend_from_slice(bytemuck::cast_slice(items));
 }
 
-fn take<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?);
-    bytes.split_off(..length as usize)
+fn take_length(bytes: &mut impl Buf) -> Option<usize> {
+    Some(bytes.try_get_u32_le().ok()? as usize).filter(|&length| length <= bytes.remaining())
 }
 
-fn take_into<T: Pod>(bytes: &mut &[u8], items: &mut Vec<T>) -> Option<()> {
-    let source = take(bytes).filter(|source| source.len().is_multiple_of(size_of::<T>()))?;
-    items.clear();
-    items.extend(source.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>));
+fn take_into<T: Pod>(bytes: &mut impl Buf, items: &mut Vec<T>) -> Option<()> {
+    let length = take_length(bytes).filter(|length| length.is_multiple_of(size_of::<T>()))?;
+    items.resize(length / size_of::<T>(), T::zeroed());
+    bytes.copy_to_slice(bytemuck::cast_slice_mut(items));
     Some(())
 }
 
@@ -141,9 +197,9 @@ mod tests {
     }
 
     fn encode(rows: &[[Value; 3]]) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        Batch::of_rows(3, rows).encode(&mut bytes);
-        bytes
+        let mut pieces = Vec::new();
+        Batch::of_rows(3, rows).encode(&mut pieces);
+        pieces.concat()
     }
 
     fn read(batch: &Batch) -> Vec<[Value; 3]> {
@@ -151,14 +207,43 @@ mod tests {
         (0..batch.rows()).map(row).collect()
     }
 
+    #[test]
+    fn large_values_are_handed_over_and_arrive_cut_anywhere() {
+        let long = |letter: &str| Value::from(letter.repeat(HANDED_OVER_BYTES));
+        let rows = [[long("雨"), 1.into(), long("b")], ["a".into(), 2.into(), Value::Null]];
+        let mut pieces = Vec::new();
+        Batch::of_rows(3, &rows).encode(&mut pieces);
+        assert_eq!(pieces.len(), 4);
+        let (bytes, mut batch) = (pieces.concat(), Batch::default());
+        for cut in (0..100).chain((100..bytes.len()).step_by(997)) {
+            batch.decode(bytes[..cut].chain(&bytes[cut..]), 3).unwrap();
+            assert_eq!(read(&batch), rows);
+        }
+    }
+
     proptest! {
         #[test]
         fn every_value_crosses_the_wire_unchanged(first in rows(), second in rows()) {
             let mut reused = Batch::default();
             for rows in [first, second] {
-                reused.decode(&encode(&rows), 3).unwrap();
+                reused.decode(&encode(&rows)[..], 3).unwrap();
                 prop_assert_eq!(read(&reused), rows);
             }
+        }
+
+        #[test]
+        fn any_choice_of_rows_is_gathered_unchanged(
+            rows in rows(), chosen in prop::collection::vec(any::<prop::sample::Index>(), 0..12),
+        ) {
+            let mut chosen = Vec::from_iter(chosen.iter().map(|it| it.index(rows.len()) as u32));
+            chosen.sort();
+            let (mut parcel, mut pieces) = (Batch::default(), Vec::new());
+            parcel.gather(&Batch::of_rows(3, &rows), &chosen);
+            let wanted = Vec::from_iter(chosen.iter().map(|&row| rows[row as usize].clone()));
+            prop_assert_eq!(read(&parcel), wanted.clone());
+            parcel.encode(&mut pieces);
+            parcel.decode(&pieces.concat()[..], 3).unwrap();
+            prop_assert_eq!(read(&parcel), wanted);
         }
 
         #[test]
@@ -170,7 +255,7 @@ mod tests {
             let mut batch = Batch::default();
             prop_assert_eq!(batch.decode(&bytes[..at], 3), Err(MalformedBatch));
             bytes[at] = byte;
-            if batch.decode(&bytes, 3).is_ok() {
+            if batch.decode(&bytes[..], 3).is_ok() {
                 prop_assert_eq!(read(&batch).len(), rows.len());
             }
         }

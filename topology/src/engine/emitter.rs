@@ -6,7 +6,7 @@ use std::time::Instant;
 use squall_protocol::drpc::MAX_ANSWER_BYTES;
 use squall_protocol::units::format_size;
 
-use super::batch::TOO_DEEP;
+use super::column::TOO_DEEP;
 use super::event_times::EventTimes;
 use super::outbox::Outbox;
 use super::router::{Outlet, Route};
@@ -88,6 +88,8 @@ struct OutStream {
     fields: Option<Vec<String>>,
     /// The shape that last passed the check.
     shape: Shape,
+    /// That too, unless the stream's tuples each need more than to be put in its outbox.
+    plain_shape: Shape,
     direct: bool,
     outbox: Outbox,
 }
@@ -151,7 +153,7 @@ impl Emitter {
     /// Watching rides on the check of a new shape, so it costs nothing when unused.
     pub fn watch(&mut self, watch: Watch) {
         self.watch = watch;
-        self.streams.iter_mut().for_each(|stream| stream.shape = UNCHECKED);
+        self.streams.iter_mut().for_each(|stream| stream.set_shape(UNCHECKED));
     }
 
     /// Call after a flush, so that it follows every tuple.
@@ -215,11 +217,31 @@ impl Emitter {
     }
 
     #[inline(always)]
-    pub(crate) fn emit<T: Tuple>(&mut self, index: usize, anchor: Anchor, to: Target, tuple: &T) {
+    pub(crate) fn emit<T: Tuple>(&mut self, index: usize, anchor: Anchor, to: Target, tuple: T) {
         let shape = (T::NAMES.map_or(0, |names| names.as_ptr().addr()), tuple.width());
-        let stream = &self.streams[index];
-        let familiar = stream.shape == shape && !stream.direct && to.direct.is_none();
-        if !familiar && !self.admit(index, anchor, to.direct, shape, tuple) {
+        let OutStream { plain_shape, outbox, .. } = &mut self.streams[index];
+        if *plain_shape != shape || to.direct.is_some() || to.chosen.is_some() {
+            std::hint::cold_path();
+            return self.emit_with_care(index, anchor, shape, to.direct, to.chosen, tuple);
+        }
+        self.emitted += 1;
+        match outbox.push(&tuple, anchor, self.max_tuple_bytes) {
+            Ok(()) => outbox.send_if_full(&mut self.credits),
+            Err(bytes) => self.refuse_size(index, anchor, bytes, tuple),
+        }
+    }
+
+    #[inline(never)]
+    fn emit_with_care<T: Tuple>(
+        &mut self,
+        index: usize,
+        anchor: Anchor,
+        shape: Shape,
+        direct: Option<TaskId>,
+        chosen: Option<&mut Vec<TaskId>>,
+        tuple: T,
+    ) {
+        if !self.admit(index, anchor, shape, direct, &tuple) {
             return;
         }
         self.emitted += 1;
@@ -227,31 +249,31 @@ impl Emitter {
         if outbox.routes.is_empty() {
             return;
         }
-        if let Err(bytes) = outbox.push(tuple, anchor, self.max_tuple_bytes) {
+        if let Err(bytes) = outbox.push(&tuple, anchor, self.max_tuple_bytes) {
             return self.refuse_size(index, anchor, bytes, tuple);
         }
-        if (outbox.by_hand || to.chosen.is_some())
-            && let Err(task) = outbox.route_last(fields.as_deref().unwrap_or_default(), to)
-        {
+        let names = fields.as_deref().unwrap_or_default();
+        if let Err(task) = outbox.route_last(names, Target { direct, chosen }) {
             let cause = format!("a custom grouping chose task {task}, which is not the bolt's");
-            return self.refuse_tuple(index, anchor, cause, tuple);
+            return self.refuse_tuple(index, anchor, cause, &tuple);
         }
-        if outbox.is_full() {
-            outbox.send(&mut self.credits);
-        }
+        outbox.send_if_full(&mut self.credits);
     }
 
     /// Checks a tuple against its stream.
-    #[inline(never)]
+    #[inline(always)]
     fn admit<T: Tuple>(
         &mut self,
         index: usize,
         anchor: Anchor,
-        direct: Option<TaskId>,
         shape: Shape,
+        direct: Option<TaskId>,
         tuple: &T,
     ) -> bool {
         let stream = &mut self.streams[index];
+        if stream.shape == shape && !stream.direct && direct.is_none() {
+            return true;
+        }
         let new_shape = stream.shape != shape;
         let problem = new_shape.then(|| stream.check_shape(T::NAMES, tuple.width())).flatten();
         if let Some(cause) = problem.or_else(|| stream.check_target(direct)) {
@@ -261,12 +283,13 @@ impl Emitter {
         if stream.shape == UNCHECKED && self.watch != Watch::Nothing {
             self.observed.push(Observed { stream: stream.name.clone(), values: tuple.to_values() });
         }
-        stream.shape = if self.watch == Watch::Everything { UNCHECKED } else { shape };
+        stream.set_shape(if self.watch == Watch::Everything { UNCHECKED } else { shape });
         true
     }
 
     #[cold]
-    fn refuse_size(&mut self, index: usize, anchor: Anchor, bytes: usize, tuple: &impl Tuple) {
+    #[inline(never)]
+    fn refuse_size(&mut self, index: usize, anchor: Anchor, bytes: usize, tuple: impl Tuple) {
         let cause = if bytes >= TOO_DEEP {
             format!("a value is nested more than the limit of {MAX_DEPTH} deep")
         } else {
@@ -274,7 +297,7 @@ impl Emitter {
                 (format_size(bytes as u64), format_size(self.max_tuple_bytes as u64));
             format!("a tuple of {size} is over the limit of {limit}")
         };
-        self.refuse_tuple(index, anchor, cause, tuple);
+        self.refuse_tuple(index, anchor, cause, &tuple);
     }
 
     #[cold]
@@ -297,9 +320,15 @@ impl Emitter {
 
 impl OutStream {
     fn new(name: &str, fields: Option<Vec<String>>, routes: Vec<Route>) -> Self {
-        let direct = routes.iter().any(Route::is_direct);
+        let (shape, direct) = (UNCHECKED, routes.iter().any(Route::is_direct));
         let outbox = Outbox::new(fields.as_ref().map_or(0, Vec::len), routes);
-        Self { name: name.to_owned(), fields, shape: UNCHECKED, direct, outbox }
+        Self { name: name.to_owned(), fields, shape, plain_shape: shape, direct, outbox }
+    }
+
+    fn set_shape(&mut self, shape: Shape) {
+        let routes = &self.outbox.routes;
+        let is_plain = !routes.is_empty() && !routes.iter().any(Route::is_by_hand);
+        (self.shape, self.plain_shape) = (shape, if is_plain { shape } else { UNCHECKED });
     }
 
     fn check_shape(&self, names: Option<&[&str]>, width: usize) -> Option<String> {

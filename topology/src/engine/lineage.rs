@@ -89,13 +89,13 @@ impl Anchor {
 
 /// The XOR of the edge ids of rows `start..end`.
 #[inline(always)]
-pub(super) fn edges(seed: u64, start: u32, end: u32) -> u64 {
+fn edges(seed: u64, start: u32, end: u32) -> u64 {
     post(seed, start) ^ post(seed, end)
 }
 
 /// wyrand's output function, at that step of the sequence from `seed`.
 #[inline(always)]
-fn post(seed: u64, boundary: u32) -> u64 {
+pub(super) fn post(seed: u64, boundary: u32) -> u64 {
     let state = seed.wrapping_add(u64::from(boundary).wrapping_mul(0x2d35_8dcc_aa6c_78a5));
     crate::value::key::fold(state, state ^ 0x8bb8_4b93_962e_acc9)
 }
@@ -105,9 +105,9 @@ fn post(seed: u64, boundary: u32) -> u64 {
 #[derive(Default)]
 pub struct Lineage {
     /// Shared, so that `execute` can read it while it emits.
-    pub(super) batch: Rc<Batch>,
+    pub(crate) batch: Rc<Batch>,
     /// The row at hand.
-    pub(super) row: u32,
+    pub(crate) row: u32,
     executing: bool,
     /// The slice's first row.
     from: u32,

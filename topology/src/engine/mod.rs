@@ -2,6 +2,7 @@
 
 mod batch;
 mod batch_codec;
+mod column;
 mod emitter;
 mod event_times;
 mod lineage;

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::event_times::EventTimes;
-use super::lineage::edges;
+use super::lineage::post;
 use super::router::Route;
 use super::{Anchor, Batch, Credit, Span, Target};
 use crate::{TaskId, Tuple};
@@ -89,8 +89,6 @@ const MAX_KEPT_BYTES: usize = 4 << 20;
 pub(super) struct Outbox {
     pub batch: Batch,
     pub routes: Vec<Route>,
-    /// Whether any route is.
-    pub by_hand: bool,
     /// Of each row.
     anchors: Vec<Anchor>,
     /// Bytes to go until the batch is full.
@@ -98,6 +96,8 @@ pub(super) struct Outbox {
     full_bytes: isize,
     /// One receiver's share, on its way out.
     parcel: Batch,
+    /// Room to work out its spans.
+    runs: Vec<(Anchor, u32)>,
     pub times: Option<EventTimes>,
 }
 
@@ -107,9 +107,8 @@ impl Outbox {
         let full_bytes = full.min().unwrap_or_default().min(MAX_DEALT_BYTES) as isize;
         let (mut batch, parcel) = (Batch::default(), Batch::default());
         batch.reset(width);
-        let (anchors, times) = Default::default();
-        let by_hand = routes.iter().any(Route::is_by_hand);
-        Self { batch, routes, by_hand, anchors, room: full_bytes, full_bytes, parcel, times }
+        let (anchors, runs, times) = Default::default();
+        Self { batch, routes, anchors, room: full_bytes, full_bytes, parcel, runs, times }
     }
 
     /// Adds a tuple. The error is its size, if that is over `max_bytes`.
@@ -146,14 +145,17 @@ impl Outbox {
     }
 
     #[inline(always)]
-    pub fn is_full(&self) -> bool {
-        self.room <= 0
+    pub fn send_if_full(&mut self, credits: &mut [Credit]) {
+        if self.room <= 0 {
+            std::hint::cold_path();
+            self.send(credits);
+        }
     }
 
     /// Sends what there is, and adds its edges to the credits that it was anchored to.
     #[inline(never)]
     pub fn send(&mut self, credits: &mut [Credit]) {
-        let Self { batch, routes, anchors, parcel, .. } = self;
+        let Self { batch, routes, anchors, parcel, runs, .. } = self;
         let (width, rows, route_count) = (batch.width(), batch.rows, routes.len());
         if rows == 0 {
             return;
@@ -163,14 +165,20 @@ impl Outbox {
         }
         for (place, route) in routes.iter_mut().enumerate() {
             if route.takes_all() && place + 1 == route_count {
-                seal(batch, |row| anchors[row], credits);
+                seal(batch, anchors.iter().copied(), runs, credits);
                 route.outlets[0].channel.send(batch);
                 break;
             }
             route.deal(batch);
             for outlet in route.outlets.iter_mut().filter(|outlet| !outlet.rows.is_empty()) {
                 parcel.gather(batch, &outlet.rows);
-                seal(parcel, |row| anchors[outlet.rows[row] as usize], credits);
+                let anchors = &anchors[..];
+                seal(
+                    parcel,
+                    outlet.rows.iter().map(move |&row| anchors[row as usize]),
+                    runs,
+                    credits,
+                );
                 outlet.channel.send(parcel);
             }
         }
@@ -190,35 +198,34 @@ impl Outbox {
 }
 
 /// Gives a batch its seed, and spans for each run of rows with one anchor.
-fn seal(batch: &mut Batch, anchor_of: impl Fn(usize) -> Anchor, credits: &mut [Credit]) {
+#[inline(never)]
+fn seal(
+    batch: &mut Batch,
+    anchors: impl Iterator<Item = Anchor>,
+    runs: &mut Vec<(Anchor, u32)>,
+    credits: &mut [Credit],
+) {
     if credits.is_empty() {
         return;
     }
-    let (seed, rows) = (rand::random(), batch.rows as usize);
-    batch.seed = seed;
-    let mut start = 0;
-    let mut close_run = |end: usize| {
-        let (anchor, run) = (anchor_of(start), (start as u32, end as u32));
-        let xor = edges(seed, run.0, run.1);
-        for credit in &mut credits[anchor.range()] {
-            credit.xor ^= xor;
-            batch.spans.push(Span { root: credit.root, start: run.0, end: run.1 });
-        }
-        start = end;
-    };
-    // Runs are short and of random length, so their ends are first gathered without a branch.
-    let mut last = anchor_of(0);
-    for first in (0..rows).step_by(64) {
-        let mut changes = 0u64;
-        for row in first..rows.min(first + 64) {
-            let anchor = anchor_of(row);
-            changes |= u64::from(anchor.bits() != std::mem::replace(&mut last, anchor).bits())
-                << (row - first);
-        }
-        while changes != 0 {
-            close_run(first + changes.trailing_zeros() as usize);
-            changes &= changes - 1;
-        }
+    // Runs are short and of random length, so they are found without a branch: each row overwrites
+    // the end of its run.
+    runs.resize(runs.len().max(batch.rows() + 1), (Anchor::NONE, 0));
+    let (runs, mut last, mut before) = (&mut runs[..], 0, Anchor::NONE);
+    runs[0] = (before, 0);
+    for (anchor, end) in anchors.zip(1..) {
+        last += usize::from(anchor.bits() != std::mem::replace(&mut before, anchor).bits());
+        runs[last] = (anchor, end);
     }
-    close_run(rows);
+    let (seed, mut start) = (rand::random(), 0);
+    batch.seed = seed;
+    let mut first_post = post(seed, 0);
+    for &(anchor, end) in &runs[..=last] {
+        let last_post = post(seed, end);
+        for credit in &mut credits[anchor.range()] {
+            credit.xor ^= first_post ^ last_post;
+            batch.spans.push(Span { root: credit.root, start, end });
+        }
+        (start, first_post) = (end, last_post);
+    }
 }

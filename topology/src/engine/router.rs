@@ -139,7 +139,7 @@ impl Route {
                 }
                 *turn = (*turn + extra) % ring.len();
             }
-            Router::Fields { key } => hash_each(batch, key, rows, |row, hash| {
+            Router::Fields { key } => hash_each(batch, key, rows, move |row, hash| {
                 outlets[key::pick(hash, outlets.len())].rows.push(row);
             }),
             Router::PartialKey { key, sent } => hash_each(batch, key, rows, |row, hash| {
@@ -188,15 +188,33 @@ fn index_of(task: TaskId, outlets: &[Outlet]) -> Option<usize> {
     Some(task.wrapping_sub(outlets[0].task) as usize).filter(|&index| index < outlets.len())
 }
 
+/// Hashes a stretch of rows before it places any, so that neither kind of work waits for the other.
 #[inline(always)]
 fn hash_each(batch: &Batch, key: &[usize], rows: Range<u32>, mut each: impl FnMut(u32, u64)) {
-    if let [column] = key
-        && let Some(texts) = batch.texts(*column, rows.clone())
-    {
-        return rows.zip(texts).for_each(|(row, text)| each(row, key::of_one_text(text)));
+    const STRETCH: usize = 64;
+    let mut hashes = [0; STRETCH];
+    for first in rows.clone().step_by(STRETCH) {
+        let hashes = &mut hashes[..STRETCH.min((rows.end - first) as usize)];
+        hash_rows(batch, key, first as usize, hashes);
+        hashes.iter().zip(first..).for_each(|(&hash, row)| each(row, hash));
     }
-    for row in rows {
-        let field = |&column: &usize| Cell::Plain(batch.value(column, row as usize));
-        each(row, key.iter().map(field).fold(0, key::extend));
+}
+
+#[inline(never)]
+fn hash_rows(batch: &Batch, key: &[usize], first: usize, hashes: &mut [u64]) {
+    if let [column] = key
+        && let Some((slots, long_values)) = batch.texts(*column)
+    {
+        for (hash, slot) in hashes.iter_mut().zip(&slots[first..]) {
+            *hash = match slot.is_short() {
+                true => key::of_short_text(slot),
+                false => key::of_one_text(&long_values[slot.range()]),
+            };
+        }
+        return;
+    }
+    for (hash, row) in hashes.iter_mut().zip(first..) {
+        let field = |&column: &usize| Cell::Plain(batch.value(column, row));
+        *hash = key.iter().map(field).fold(0, key::extend);
     }
 }

@@ -60,18 +60,23 @@ impl<B: Bolt> AnyBolt for B {
         let (batch, names) = (&*batch, &names[out.origin.input][..]);
         let columns = &columns[..self.reads().len()];
         let (mut row, input) = (out.lineage.row, out.origin.input);
-        while row < batch.rows && self.readiness() != Readiness::Full {
-            if row % ROWS_AHEAD == 0 && batch.rows - row >= FEWEST_AHEAD && out.keys.is_keyed(input)
-            {
-                let rows = row..batch.rows.min(row + ROWS_AHEAD);
-                let mut upcoming = Upcoming { keys: &mut out.keys, batch, names, input, rows };
+        while row < batch.rows {
+            let end = batch.rows.min((row / ROWS_AHEAD + 1) * ROWS_AHEAD);
+            if row % ROWS_AHEAD == 0 && end - row >= FEWEST_AHEAD && out.keys.is_keyed(input) {
+                let (keys, rows) = (&mut out.keys, row..end);
+                let mut upcoming = Upcoming { keys, batch, names, input, rows };
                 self.state(&mut States(&mut |_, table| table.prepare_for(&mut upcoming)));
             }
-            self.execute(FromRow::from_row(batch.row(names, row as usize), columns)?, out)?;
-            row += 1;
-            out.lineage.row = row;
-            if pulse.count() != beat {
-                break;
+            while row < end {
+                if self.readiness() == Readiness::Full {
+                    return Ok(());
+                }
+                self.execute(FromRow::from_row(batch.row(names, row as usize), columns)?, out)?;
+                row += 1;
+                out.lineage.row = row;
+                if pulse.count() != beat {
+                    return Ok(());
+                }
             }
         }
         Ok(())
@@ -152,7 +157,7 @@ impl Output {
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         Self {
             started: (emitter.now, unix),
-            task_key: keys.routed(None).0.to_vec(),
+            task_key: keys.routed(None).bytes().to_vec(),
             emitter,
             lineage,
             holdings,
@@ -185,7 +190,7 @@ impl Output {
     pub fn slice(&mut self, execute: impl FnOnce(&mut Self) -> Result<(), Fault>) -> u64 {
         let (from, faults) = (self.lineage.row, self.emitter.faults.len());
         self.lineage.begin();
-        self.keys.turn_to(self.origin.input);
+        self.keys.turn_to(self.origin.input, &self.lineage.batch);
         if let Err(mut fault) = execute(self) {
             if self.lineage.detach(&mut self.emitter.credits).is_some() {
                 fault.raise_to_tuple();
@@ -197,6 +202,7 @@ impl Output {
             self.lineage.row += 1;
         }
         self.lineage.end(&mut self.emitter.credits);
+        self.keys.text_column = None;
         let is_unsent = |fault: &&Fault| fault.severity == Severity::Unsent;
         let unsent = self.emitter.faults[faults..].iter().filter(is_unsent).count() as u32;
         (self.lineage.row - from).saturating_sub(self.lineage.detached + unsent).into()

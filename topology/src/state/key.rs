@@ -6,25 +6,73 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::engine::Batch;
 use crate::plan::Plan;
 use crate::value::packed::List;
-use crate::value::{Cell, Pack, Packer, key};
+use crate::value::{Cell, Pack, Packer, Slot, key};
 use crate::{Row, TaskId, Tuple, Value, ValueRef};
 
 /// Its group follows from its values.
 const ROUTED: u8 = 0xff;
 /// Its group comes next, in two bytes.
 const PINNED: u8 = 0xfe;
-const SHORT_BYTES: usize = 16;
 
 /// What a [`State`](crate::State) is looked up by. It comes from [`Output::key`](crate::Output),
 /// so state always moves to the task that its tuples go to. It displays as a JSON list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Key<'a>(#[doc(hidden)] pub &'a [u8]);
+#[derive(Clone, Copy, Debug, Eq)]
+pub struct Key<'a> {
+    bytes: &'a [u8],
+    /// The same if they fit, as most do, in the form that is quickest to hash and compare.
+    slot: Slot,
+    /// Which of the rows that were [looked ahead to](super::ahead) it may be the key of.
+    pub(super) turn: u8,
+}
+
+impl PartialEq for Key<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
+    }
+}
 
 impl<'a> Key<'a> {
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        if bytes.len() > Slot::CAPACITY {
+            return Self::long(bytes);
+        }
+        let mut slot = Slot::EMPTY;
+        slot.fill(bytes);
+        Self { bytes, slot, turn: 0 }
+    }
+
+    #[inline(always)]
+    fn short(slot: &'a Slot) -> Self {
+        Self { bytes: slot.short(), slot: *slot, turn: 0 }
+    }
+
+    #[inline(always)]
+    fn long(bytes: &'a [u8]) -> Self {
+        Self { bytes, slot: Slot::long(0..0), turn: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn in_slot(slot: &'a Slot, long_values: &'a [u8]) -> Self {
+        if slot.is_short() { Self::short(slot) } else { Self::long(&long_values[slot.range()]) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_row(self, row: u32) -> Self {
+        Self { turn: row as u8, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
     pub fn values(self) -> impl Iterator<Item = ValueRef<'a>> {
-        let (text, packed) = match self.0 {
+        let (text, packed) = match self.bytes {
             [ROUTED, packed @ ..] | [PINNED, _, _, packed @ ..] => (None, packed),
             text => (str::from_utf8(text).ok().map(ValueRef::Text), &[][..]),
         };
@@ -32,15 +80,18 @@ impl<'a> Key<'a> {
     }
 
     pub fn to_owned(self) -> OwnedKey {
-        Print::of(self).to_owned()
+        OwnedKey(match self.slot.is_short() {
+            true => Stored::Short(self.slot),
+            false => Stored::Long(self.bytes.into()),
+        })
     }
 
     pub(super) fn is_pinned(self) -> bool {
-        self.0.first() == Some(&PINNED)
+        self.bytes.first() == Some(&PINNED)
     }
 
     pub(crate) fn group(self) -> u16 {
-        match *self.0 {
+        match *self.bytes {
             [PINNED, low, high, ..] => u16::from_le_bytes([low, high]),
             _ => key::group(self.values().fold(0, |hash, it| key::extend(hash, Cell::Plain(it)))),
         }
@@ -59,20 +110,14 @@ pub struct OwnedKey(Stored);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Stored {
-    Short { length: u8, words: [u64; 2] },
+    Short(Slot),
     Long(Arc<[u8]>),
 }
 
 impl OwnedKey {
     /// Lends the key.
     pub fn with<T>(&self, borrow: impl FnOnce(Key) -> T) -> T {
-        match &self.0 {
-            Stored::Short { length, words } => {
-                let length = usize::from(*length);
-                borrow(Key(&bytes_of(*words, length)[..length]))
-            }
-            Stored::Long(bytes) => borrow(Key(bytes)),
-        }
+        borrow(self.key())
     }
 
     pub fn values(&self) -> Vec<Value> {
@@ -80,62 +125,25 @@ impl OwnedKey {
     }
 
     #[inline(always)]
-    pub(super) fn print(&self) -> Print<'_> {
+    pub(super) fn key(&self) -> Key<'_> {
         match &self.0 {
-            &Stored::Short { length, words } => Print::Short { length, words },
-            Stored::Long(bytes) => Print::Long(bytes),
+            Stored::Short(slot) => Key::short(slot),
+            Stored::Long(bytes) => Key::long(bytes),
         }
     }
 
     #[inline(always)]
-    pub(super) fn is(&self, print: Print) -> bool {
-        self.print() == print
-    }
-}
-
-/// A key in the form that is quickest to hash and compare: most are short, and take two words.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Print<'a> {
-    Short { length: u8, words: [u64; 2] },
-    Long(&'a [u8]),
-}
-
-impl<'a> Print<'a> {
-    #[inline(always)]
-    pub fn of(Key(bytes): Key<'a>) -> Self {
-        match bytes.len() {
-            0 => Self::Short { length: 0, words: [0; 2] },
-            1..=SHORT_BYTES => Self::Short { length: bytes.len() as u8, words: key::words(bytes) },
-            _ => Self::Long(bytes),
+    pub(super) fn is(&self, key: Key) -> bool {
+        match &self.0 {
+            Stored::Short(slot) => *slot == key.slot,
+            Stored::Long(bytes) => **bytes == *key.bytes,
         }
     }
-
-    pub fn to_owned(self) -> OwnedKey {
-        OwnedKey(match self {
-            Self::Short { length, words } => Stored::Short { length, words },
-            Self::Long(bytes) => Stored::Long(bytes.into()),
-        })
-    }
-}
-
-/// Undoes [`key::words`].
-fn bytes_of([front, back]: [u64; 2], length: usize) -> [u8; SHORT_BYTES] {
-    let mut bytes = [0; SHORT_BYTES];
-    if length >= 4 {
-        let (step, last) = (length / 8 * 4, length - 4);
-        for (at, word) in [(0, front >> 32), (step, front), (last, back >> 32), (last - step, back)]
-        {
-            bytes[at..at + 4].copy_from_slice(&(word as u32).to_le_bytes());
-        }
-    } else if length > 0 {
-        [bytes[0], bytes[length / 2], bytes[length - 1], ..] = front.to_le_bytes();
-    }
-    bytes
 }
 
 /// Random, so that no input can be made to collide.
 #[derive(Clone, Copy)]
-pub(super) struct Seeds([u64; 3]);
+pub(super) struct Seeds([u64; 2]);
 
 impl Seeds {
     pub fn random() -> Self {
@@ -143,23 +151,26 @@ impl Seeds {
     }
 
     #[inline(always)]
-    pub fn hash(self, print: Print) -> u64 {
-        match print {
-            Print::Short { length, words: [front, back] } => {
-                let mixed = key::fold(front ^ self.0[0], back ^ self.0[1]);
-                key::fold(mixed ^ u64::from(length), self.0[2] | 1)
-            }
-            Print::Long(bytes) => xxhash_rust::xxh3::xxh3_64_with_seed(bytes, self.0[0]),
+    pub fn hash(self, Key { bytes, slot, .. }: Key) -> u64 {
+        let [front, back] = slot.halves();
+        match slot.is_short() {
+            true => key::fold(front ^ self.0[0], back ^ self.0[1]),
+            false => hash_long(bytes, self.0[0]),
         }
     }
+}
+
+#[inline(never)]
+fn hash_long(bytes: &[u8], seed: u64) -> u64 {
+    xxhash_rust::xxh3::xxh3_64_with_seed(bytes, seed)
 }
 
 /// Makes a task's keys.
 pub(crate) struct Keys {
     /// For each input that is routed by key, where the key's fields are.
     columns: Vec<Option<Vec<usize>>>,
-    /// Those of the input at hand, if that is one field.
-    pub(super) only_column: Option<usize>,
+    /// While a batch is executed whose key is one field of nothing but text: where that is.
+    pub text_column: Option<usize>,
     /// The task's first, for what is not routed by key.
     own_group: u16,
     /// The key of the timer that is firing.
@@ -175,12 +186,12 @@ impl Keys {
             Some(input.grouping.state_key()?.iter().filter_map(column).collect())
         });
         let (own_group, bytes) = (plan.key_groups(task).start as u16, Vec::new());
-        Self { columns: columns.collect(), only_column: None, own_group, fixed: None, bytes }
+        Self { columns: columns.collect(), text_column: None, own_group, fixed: None, bytes }
     }
 
-    pub fn turn_to(&mut self, input: usize) {
-        self.only_column = match self.columns[input].as_deref() {
-            Some(&[column]) => Some(column),
+    pub fn turn_to(&mut self, input: usize, batch: &Batch) {
+        self.text_column = match self.columns[input].as_deref() {
+            Some(&[column]) => batch.texts(column).map(|_| column),
             _ => None,
         };
     }
@@ -190,30 +201,25 @@ impl Keys {
     }
 
     /// The key by which the row was routed.
-    #[inline(always)]
-    pub fn routed<'a>(&'a mut self, at_hand: Option<(Row<'a>, usize)>) -> Key<'a> {
-        if let (Some(column), Some((row, _))) = (self.only_column, at_hand)
-            && let ValueRef::Text(text) = row.value_at(column)
-        {
-            return Key(text.as_bytes());
-        }
-        self.encode(at_hand)
-    }
-
     #[inline(never)]
-    fn encode(&mut self, at_hand: Option<(Row, usize)>) -> Key<'_> {
+    pub fn routed<'a>(&'a mut self, at_hand: Option<(Row<'a>, usize)>) -> Key<'a> {
         self.bytes.clear();
         let routed = at_hand.and_then(|(row, input)| Some((row, self.columns[input].as_ref()?)));
         if let Some(fixed) = &self.fixed {
-            fixed.with(|key| self.bytes.extend_from_slice(key.0));
+            self.bytes.extend_from_slice(fixed.key().bytes);
         } else if let Some((row, columns)) = routed {
+            if let &[column] = &columns[..]
+                && let ValueRef::Text(text) = row.value_at(column)
+            {
+                return Key::new(text.as_bytes());
+            }
             self.bytes.push(ROUTED);
             let mut packer = Packer::new(&mut self.bytes);
             columns.iter().for_each(|&column| Canonical(row.value_at(column)).pack(&mut packer));
         } else {
             return self.pinned(self.own_group, &[0i64; 0]);
         }
-        Key(&self.bytes)
+        Key::new(&self.bytes)
     }
 
     pub fn pinned(&mut self, group: u16, values: &impl Tuple) -> Key<'_> {
@@ -224,7 +230,7 @@ impl Keys {
         for index in 0..values.width() {
             values.cell(index).view(|value| Canonical(value).pack(&mut packer));
         }
-        Key(&self.bytes)
+        Key::new(&self.bytes)
     }
 }
 
@@ -273,7 +279,7 @@ mod tests {
     fn a_key_of_any_length_comes_back_whole() {
         let letters: Vec<u8> = (b'a'..=b'z').collect();
         for length in 0..letters.len() {
-            let key = Key(&letters[..length]);
+            let key = Key::new(&letters[..length]);
             key.to_owned().with(|copy| assert_eq!(copy, key));
         }
     }
@@ -289,13 +295,13 @@ mod tests {
         ];
         for (one, other) in pairs {
             assert_eq!(routed(&one), routed(&other));
-            assert_eq!(Key(&routed(&one)).group(), key::group(key::extend(0, other.cell())));
+            assert_eq!(Key::new(&routed(&one)).group(), key::group(key::extend(0, other.cell())));
         }
     }
 
     #[test]
     fn stored_keys_never_change() {
         assert_eq!(routed(&42.into()), [0xff, 3, 42, 0, 0, 0, 0, 0, 0, 0]);
-        assert_eq!((Key(b"storm").group(), Key(&[0xfe, 7, 1]).group()), (45781, 263));
+        assert_eq!((Key::new(b"storm").group(), Key::new(&[0xfe, 7, 1]).group()), (45781, 263));
     }
 }

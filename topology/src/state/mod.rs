@@ -13,11 +13,12 @@ use hashbrown::hash_table::{self, HashTable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::ahead::Guesses;
 pub use self::ahead::Upcoming;
 pub(crate) use self::ahead::{FEWEST_AHEAD, ROWS_AHEAD};
 pub(crate) use self::key::Keys;
+use self::key::Seeds;
 pub use self::key::{Key, OwnedKey};
-use self::key::{Print, Seeds};
 use self::pages::HugePages;
 pub(crate) use self::timers::Timers;
 pub use self::timers::{Clock, END_OF_TIME, Timer};
@@ -34,13 +35,16 @@ const SCANNED_PER_LOOKUP: usize = 32;
 ///
 /// [`Bolt::state`]: crate::Bolt::state
 pub struct State<V> {
-    entries: HashTable<Entry<V>, HugePages>,
+    entries: Entries<V>,
+    guesses: Option<Box<Guesses>>,
     /// Each key that has been added or changed since the last checkpoint.
     changed: Vec<OwnedKey>,
     /// Each key of that checkpoint that has been removed since.
     removed: Vec<OwnedKey>,
     seeds: Seeds,
 }
+
+type Entries<V> = HashTable<Entry<V>, HugePages>;
 
 struct Entry<V> {
     key: OwnedKey,
@@ -55,17 +59,23 @@ impl<V> Entry<V> {
     #[inline(always)]
     fn touch(&mut self, changed: &mut Vec<OwnedKey>) -> &mut V {
         if !self.listed {
-            self.listed = true;
-            changed.push(self.key.clone());
+            self.list(changed);
         }
         &mut self.value
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn list(&mut self, changed: &mut Vec<OwnedKey>) {
+        self.listed = true;
+        changed.push(self.key.clone());
     }
 }
 
 impl<V> Default for State<V> {
     fn default() -> Self {
-        let (entries, changed, removed) = Default::default();
-        Self { entries, changed, removed, seeds: Seeds::random() }
+        let (entries, guesses, changed, removed) = Default::default();
+        Self { entries, guesses, changed, removed, seeds: Seeds::random() }
     }
 }
 
@@ -93,16 +103,12 @@ impl<V> State<V> {
 
     #[inline]
     pub fn get(&self, key: Key) -> Option<&V> {
-        let print = Print::of(key);
-        let found = self.entries.find(self.seeds.hash(print), |entry| entry.key.is(print));
-        found.map(|entry| &entry.value)
+        Some(&self.entries.get_bucket(self.find(key)?)?.value)
     }
 
     #[inline]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut V> {
-        let print = Print::of(key);
-        let found = self.entries.find_mut(self.seeds.hash(print), |entry| entry.key.is(print));
-        found.map(|entry| entry.touch(&mut self.changed))
+        Some(self.entries.get_bucket_mut(self.find(key)?)?.touch(&mut self.changed))
     }
 
     /// The key's value, which starts as the default.
@@ -116,11 +122,9 @@ impl<V> State<V> {
 
     #[inline(always)]
     pub fn entry_or(&mut self, key: Key, first: impl FnOnce() -> V) -> &mut V {
-        let print = Print::of(key);
-        let hash = self.seeds.hash(print);
-        let entry = match self.entries.find_entry(hash, |entry| entry.key.is(print)) {
-            Ok(found) => found.into_mut(),
-            Err(absent) => Self::add(absent.into_table(), self.seeds, print, first()),
+        let entry = match self.find(key) {
+            Some(bucket) => self.entries.get_bucket_mut(bucket).expect("it was just found"),
+            None => Self::add(&mut self.entries, self.seeds, key.bytes(), first()),
         };
         entry.touch(&mut self.changed)
     }
@@ -134,7 +138,7 @@ impl<V> State<V> {
     }
 
     pub fn remove(&mut self, key: Key) -> Option<V> {
-        let entry = self.find_entry(Print::of(key))?.remove().0;
+        let entry = self.find_entry(key)?.remove().0;
         self.removed.extend(entry.stored.then_some(entry.key));
         Some(entry.value)
     }
@@ -154,21 +158,22 @@ impl<V> State<V> {
 
     fn find_entry(
         &mut self,
-        print: Print,
+        key: Key,
     ) -> Option<hash_table::OccupiedEntry<'_, Entry<V>, HugePages>> {
-        self.entries.find_entry(self.seeds.hash(print), |entry| entry.key.is(print)).ok()
+        self.entries.find_entry(self.seeds.hash(key), |entry| entry.key.is(key)).ok()
     }
 
     #[inline(never)]
     fn add<'t>(
-        entries: &'t mut HashTable<Entry<V>, HugePages>,
+        entries: &'t mut Entries<V>,
         seeds: Seeds,
-        print: Print,
+        key: &[u8],
         value: V,
     ) -> &'t mut Entry<V> {
-        let entry = Entry { key: print.to_owned(), value, listed: false, stored: false };
-        let rehash = |entry: &Entry<V>| seeds.hash(entry.key.print());
-        entries.insert_unique(seeds.hash(print), entry, rehash).into_mut()
+        let key = Key::new(key);
+        let entry = Entry { key: key.to_owned(), value, listed: false, stored: false };
+        let rehash = |entry: &Entry<V>| seeds.hash(entry.key.key());
+        entries.insert_unique(seeds.hash(key), entry, rehash).into_mut()
     }
 }
 
@@ -186,7 +191,7 @@ pub trait Table: Any {
     fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()>;
 
     /// Changes nothing but how soon those rows find their values.
-    fn prepare_for(&self, upcoming: &mut Upcoming);
+    fn prepare_for(&mut self, upcoming: &mut Upcoming);
 
     /// Leaves it empty.
     fn take(&mut self) -> Box<dyn Table>;
@@ -198,8 +203,8 @@ pub trait Table: Any {
 impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
     fn snapshot(&mut self, write: &mut Writer) -> Result<()> {
         for key in std::mem::take(&mut self.removed) {
-            if self.find_entry(key.print()).is_none() {
-                key.with(|key| write(key.group(), key.0, None));
+            if self.find_entry(key.key()).is_none() {
+                key.with(|key| write(key.group(), key.bytes(), None));
             }
         }
         let (changed, mut encoded) = (std::mem::take(&mut self.changed), Vec::new());
@@ -209,7 +214,7 @@ impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
                 entry.stored = true;
                 encoded.clear();
                 rmp_serde::encode::write_named(&mut encoded, &entry.value)?;
-                entry.key.with(|key| write(key.group(), key.0, Some(&encoded)));
+                entry.key.with(|key| write(key.group(), key.bytes(), Some(&encoded)));
             }
             Ok(())
         };
@@ -217,24 +222,24 @@ impl<V: Serialize + DeserializeOwned + 'static> Table for State<V> {
             return self.entries.iter_mut().try_for_each(store);
         }
         changed.iter().try_for_each(|key| {
-            self.find_entry(key.print()).map_or(Ok(()), |found| store(found.into_mut()))
+            self.find_entry(key.key()).map_or(Ok(()), |found| store(found.into_mut()))
         })
     }
 
     fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        let print = Print::of(Key(key));
-        self.find_entry(print).map(hash_table::OccupiedEntry::remove);
+        let key = Key::new(key);
+        self.find_entry(key).map(hash_table::OccupiedEntry::remove);
         if let Some(value) = value {
             let value = rmp_serde::from_slice(value).with_context(|| {
-                format!("what is stored for {} is not a {}", Key(key), std::any::type_name::<V>())
+                format!("what is stored for {} is not a {}", key, std::any::type_name::<V>())
             })?;
-            Self::add(&mut self.entries, self.seeds, print, value).stored = true;
+            Self::add(&mut self.entries, self.seeds, key.bytes(), value).stored = true;
         }
         Ok(())
     }
 
-    fn prepare_for(&self, upcoming: &mut Upcoming) {
-        self.fetch(upcoming);
+    fn prepare_for(&mut self, upcoming: &mut Upcoming) {
+        self.look_ahead(upcoming);
     }
 
     fn take(&mut self) -> Box<dyn Table> {
@@ -283,8 +288,8 @@ mod tests {
                 let mut touched = Vec::new();
                 for (index, action) in round {
                     let text = keys[index % keys.len()].as_str();
-                    let key = Key(text.as_bytes());
-                    touched.extend((action > 0).then_some(key.0));
+                    let key = Key::new(text.as_bytes());
+                    touched.extend((action > 0).then_some(key.bytes()));
                     match action {
                         0 => prop_assert_eq!(state.get(key), model.get(text)),
                         1 => prop_assert_eq!(state.remove(key), model.remove(text)),
@@ -311,10 +316,10 @@ mod tests {
     #[test]
     fn a_key_that_comes_and_goes_between_checkpoints_is_not_stored() {
         let (mut state, mut written) = (State::<u64>::default(), Vec::new());
-        state.set(Key(b"old"), 1);
+        state.set(Key::new(b"old"), 1);
         state.snapshot(&mut |_, _, _| {}).unwrap();
-        [b"one", b"two"].into_iter().for_each(|key| state.set(Key(key), 1));
-        state.remove(Key(b"one"));
+        [b"one", b"two"].into_iter().for_each(|key| state.set(Key::new(key), 1));
+        state.remove(Key::new(b"one"));
         assert_eq!(state.drain().count(), 2);
         state.snapshot(&mut |_, key, value| written.push((key.to_vec(), value.is_some()))).unwrap();
         assert_eq!(written, [(b"old".to_vec(), false)]);
@@ -333,14 +338,14 @@ mod tests {
             count: u64,
         }
         let (mut before, mut after) = (State::<Before>::default(), State::<After>::default());
-        before.entry(Key(b"storm")).count = 3;
+        before.entry(Key::new(b"storm")).count = 3;
         let mut refusal = String::new();
         let mut restore = |_, key: &[u8], value: Option<&[u8]>| {
             after.restore(key, value).unwrap();
             refusal = State::<u64>::default().restore(key, value).unwrap_err().to_string();
         };
         before.snapshot(&mut restore).unwrap();
-        assert_eq!(after.get(Key(b"storm")), Some(&After { largest: 0, count: 3 }));
+        assert_eq!(after.get(Key::new(b"storm")), Some(&After { largest: 0, count: 3 }));
         assert_eq!(refusal, r#"what is stored for ["storm"] is not a u64"#);
     }
 }

@@ -1,8 +1,10 @@
 //! The hash that routes keys. It depends on values alone, and must be the same in every release.
 
+use std::hint::select_unpredictable;
+
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Cell, ValueRef};
+use super::{Cell, Slot, ValueRef};
 
 // The hexadecimal digits of pi, made odd.
 const PI: [u64; 4] =
@@ -30,6 +32,19 @@ pub(crate) fn extend(hash: u64, field: Cell) -> u64 {
 #[inline(always)]
 pub(crate) fn of_one_text(text: &[u8]) -> u64 {
     combine(0, of_bytes(text))
+}
+
+/// As [`of_one_text`], with no branch on the length, which words and keys would mostly mispredict.
+#[inline(always)]
+pub(crate) fn of_short_text(slot: &Slot) -> u64 {
+    let (length, bytes) = (slot.short().len(), slot.padded());
+    if length == 0 {
+        return of_one_text(&[]);
+    }
+    let ([front, back], is_tiny) = (overlapping_words(bytes, length.max(4)), length < 4);
+    let front = select_unpredictable(is_tiny, tiny_word(bytes, length), front);
+    let words = [front, select_unpredictable(is_tiny, 0, back)];
+    combine(0, of_words(words, length))
 }
 
 /// Keys fall into this many groups, which are what moves between tasks.
@@ -61,18 +76,30 @@ fn of_bytes(bytes: &[u8]) -> u64 {
     if !(1..=16).contains(&bytes.len()) {
         return xxh3_64(bytes);
     }
-    let [front, back] = words(bytes);
-    fold(front ^ PI[0], back ^ PI[1]).wrapping_add(bytes.len() as u64)
+    of_words(words(bytes), bytes.len())
 }
 
-/// Two words that hold every one of 1 to 16 bytes. Most keys have 4 or more, and one path for all
-/// of those saves a mispredicted branch.
 #[inline(always)]
-pub(crate) fn words(bytes: &[u8]) -> [u64; 2] {
-    let length = bytes.len();
-    if length < 4 {
-        return [u32::from_le_bytes([bytes[0], bytes[length / 2], bytes[length - 1], 0]).into(), 0];
+fn of_words([front, back]: [u64; 2], length: usize) -> u64 {
+    fold(front ^ PI[0], back ^ PI[1]).wrapping_add(length as u64)
+}
+
+/// Two words that hold every one of 1 to 16 bytes.
+#[inline(always)]
+fn words(bytes: &[u8]) -> [u64; 2] {
+    match bytes.len() {
+        length @ ..4 => [tiny_word(bytes, length), 0],
+        length => overlapping_words(bytes, length),
     }
+}
+
+#[inline(always)]
+fn tiny_word(bytes: &[u8], length: usize) -> u64 {
+    u32::from_le_bytes([bytes[0], bytes[length / 2], bytes[length - 1], 0]).into()
+}
+
+#[inline(always)]
+fn overlapping_words(bytes: &[u8], length: usize) -> [u64; 2] {
     let word = |at: usize| u64::from(u32::from_le_bytes(bytes[at..at + 4].try_into().unwrap()));
     let step = length / 8 * 4;
     [word(0) << 32 | word(step), word(length - 4) << 32 | word(length - 4 - step)]
@@ -120,6 +147,15 @@ mod tests {
         assert_eq!(hash(vec![1.0, 2.0]), hash(Value::List(vec![1.into(), 2.into()])));
         let map = |keys: [&str; 2]| Value::Map(keys.map(|key| (key.into(), key.into())).into());
         assert_eq!(hash(map(["a", "b"])), hash(map(["b", "a"])));
+    }
+
+    #[test]
+    fn a_text_in_a_slot_is_the_same_key() {
+        for length in 0..=Slot::CAPACITY {
+            let (text, mut slot) = (&"abcdefghijklmno"[..length], Slot::EMPTY);
+            slot.fill(text.as_bytes());
+            assert_eq!(of_short_text(&slot), hash(text), "{text}");
+        }
     }
 
     #[test]

@@ -6,7 +6,9 @@ pub(crate) mod key;
 pub(crate) mod packed;
 mod parse;
 mod serial;
+mod slot;
 
+pub(crate) use self::slot::Slot;
 pub use convert::{Cell, FromValue, ToValue, WrongType};
 pub use packed::{List, MAX_DEPTH, Map, Pack, Packer};
 pub use parse::{InvalidJson, Member};

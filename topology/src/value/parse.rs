@@ -7,6 +7,8 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use wide::u8x16;
+
 use super::{Cell, MAX_DEPTH, ToValue, Value};
 
 /// A noncharacter, which Unicode sets aside for a program's inner use. Doubled, it is itself.
@@ -31,7 +33,7 @@ impl Value {
 /// The value of a member of a JSON object. Text without escapes is not copied.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Member<'a> {
-    Text(Cow<'a, str>),
+    Text(&'a str),
     Other(Value),
 }
 
@@ -43,14 +45,13 @@ impl<'a> Member<'a> {
         if !parser.rest.starts_with('{') {
             return Err(expected("a JSON object"));
         }
-        parser.items(b'}', |parser| {
+        parser.items('}', |parser| {
             let key = parser.key()?;
             parser.skip_space();
-            let value = match parser.rest.starts_with('"') {
-                true => Self::Text(parser.text()?),
-                false => Self::Other(parser.value(1)?),
-            };
-            each(&key, value);
+            match parser.plain_text() {
+                Some(text) => each(&key, Self::Text(text)),
+                None => each(&key, parser.member()?),
+            }
             Ok(())
         })?;
         parser.end()
@@ -89,26 +90,38 @@ impl<'a> Parser<'a> {
             Some(b'[' | b'{') if depth == MAX_DEPTH => {
                 Err(expected(&format!("values nested at most {MAX_DEPTH} deep")))
             }
-            Some(b'[') => self.items(b']', |parser| parser.value(depth + 1)).map(Value::List),
-            Some(b'{') => self.items(b'}', |parser| parser.entry(depth + 1)).map(Value::Map),
+            Some(b'[') => self.items(']', |parser| parser.value(depth + 1)).map(Value::List),
+            Some(b'{') => self.items('}', |parser| parser.entry(depth + 1)).map(Value::Map),
             _ => self.bare_word(),
         }
     }
 
+    #[inline(always)]
     fn items<T>(
         &mut self,
-        close: u8,
+        close: char,
         mut item: impl FnMut(&mut Self) -> Result<T, InvalidJson>,
     ) -> Result<Vec<T>, InvalidJson> {
         self.take(1);
         let mut items = Vec::new();
         while !self.eat(close) {
-            if !items.is_empty() && !self.eat(b',') {
-                return Err(expected(&format!("`,` or `{}`", char::from(close))));
+            if !items.is_empty() && !self.eat(',') {
+                return Err(expected(&format!("`,` or `{close}`")));
             }
             items.push(item(self)?);
         }
         Ok(items)
+    }
+
+    #[inline(never)]
+    fn member(&mut self) -> Result<Member<'a>, InvalidJson> {
+        if !self.rest.starts_with('"') {
+            return self.value(1).map(Member::Other);
+        }
+        Ok(match self.any_text()? {
+            Cow::Borrowed(text) => Member::Text(text),
+            Cow::Owned(text) => Member::Other(Value::Text(text)),
+        })
     }
 
     fn entry(&mut self, depth: usize) -> Result<(String, Value), InvalidJson> {
@@ -122,7 +135,7 @@ impl<'a> Parser<'a> {
             return Err(expected("a key in double quotes"));
         }
         let key = self.text()?;
-        if self.eat(b':') { Ok(key) } else { Err(expected("`:`")) }
+        if self.eat(':') { Ok(key) } else { Err(expected("`:`")) }
     }
 
     fn end(&mut self) -> Result<(), InvalidJson> {
@@ -131,7 +144,7 @@ impl<'a> Parser<'a> {
     }
 
     fn bare_word(&mut self) -> Result<Value, InvalidJson> {
-        let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+        let in_word = |byte: &u8| matches!(byte, b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'+' | b'-' | b'.');
         let word = self.take(self.rest.bytes().take_while(in_word).count());
         Ok(match word {
             "null" => Value::Null,
@@ -146,16 +159,24 @@ impl<'a> Parser<'a> {
 
     #[inline(always)]
     fn text(&mut self) -> Result<Cow<'a, str>, InvalidJson> {
-        self.take(1);
-        let Some(length) = plain_length(self.rest.as_bytes()) else { return self.any_text() };
-        let text = self.take(length);
-        self.take(1);
-        Ok(Cow::Borrowed(text))
+        match self.plain_text() {
+            Some(text) => Ok(Cow::Borrowed(text)),
+            None => self.any_text(),
+        }
     }
 
-    /// After the opening quote.
+    /// Takes the text that comes next, if it is plain.
+    #[inline(always)]
+    fn plain_text(&mut self) -> Option<&'a str> {
+        let inside = self.rest.strip_prefix('"')?;
+        let (text, rest) = inside.split_at(plain_length(inside.as_bytes())?);
+        self.rest = rest.strip_prefix('"')?;
+        Some(text)
+    }
+
     #[inline(never)]
     fn any_text(&mut self) -> Result<Cow<'a, str>, InvalidJson> {
+        self.take(1);
         let mut text = String::new();
         loop {
             let stop = memchr::memchr2(b'"', b'\\', self.rest.as_bytes());
@@ -194,17 +215,20 @@ impl<'a> Parser<'a> {
         }
     }
 
-    #[inline]
-    fn eat(&mut self, wanted: u8) -> bool {
-        self.skip_space();
-        let found = self.rest.as_bytes().first() == Some(&wanted);
-        self.take(found.into());
-        found
+    #[inline(always)]
+    fn eat(&mut self, wanted: char) -> bool {
+        let rest = self.rest.strip_prefix(wanted).or_else(|| {
+            self.skip_space();
+            self.rest.strip_prefix(wanted)
+        });
+        rest.map(|rest| self.rest = rest).is_some()
     }
 
     #[inline]
     fn skip_space(&mut self) {
-        self.rest = self.rest.trim_ascii_start();
+        if self.rest.as_bytes().first().is_some_and(|&byte| byte <= b' ') {
+            self.rest = self.rest.trim_ascii_start();
+        }
     }
 
     #[inline]
@@ -215,22 +239,23 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Where the closing quote is, if it is near and only ASCII without escapes comes before it. Most
-/// texts are too short for `memchr` to repay its call.
+/// Where the closing quote is, if only ASCII without escapes comes before it. Most texts are too
+/// short for `memchr` to repay its call.
 #[inline(always)]
 fn plain_length(bytes: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    for (index, word) in bytes.as_chunks::<8>().0.iter().take(8).enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let equals = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
-        // The lowest bit that is set lies in the first byte that is one of these, or not ASCII.
-        let stops = (equals(b'"') | equals(b'\\') | word) & (ONES << 7);
-        if stops != 0 {
-            let stop = index * 8 + stops.trailing_zeros() as usize / 8;
-            return (bytes[stop] == b'"').then_some(stop);
+    let stop = 'found: {
+        let (lanes, rest) = bytes.as_chunks();
+        for (index, lane) in lanes.iter().map(|&lane| u8x16::from_array(lane)).enumerate() {
+            let equals = |byte| lane.simd_eq(u8x16::splat(byte));
+            let stops = (equals(b'"') | equals(b'\\') | lane).to_bitmask();
+            if stops != 0 {
+                break 'found index * size_of::<u8x16>() + stops.trailing_zeros() as usize;
+            }
         }
-    }
-    None
+        let is_stop = |byte: &u8| matches!(byte, b'"' | b'\\' | 0x80..);
+        bytes.len() - rest.len() + rest.iter().position(is_stop)?
+    };
+    (bytes[stop] == b'"').then_some(stop)
 }
 
 fn number(word: &str) -> Option<Value> {

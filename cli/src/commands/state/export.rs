@@ -68,7 +68,8 @@ pub fn print(chains: Vec<(String, Chain)>) -> Result<()> {
             if table.starts_with('$') {
                 return Ok(());
             }
-            let (component, state, key) = (Value::from(&*component), Value::from(table), Key(key));
+            let (component, state, key) =
+                (Value::from(&*component), Value::from(table), Key::new(key));
             let value: Value = rmp_serde::from_slice(value.unwrap_or_default())?;
             Ok(writeln!(
                 out,
