@@ -65,7 +65,7 @@ impl Members {
             return Ok(picked);
         };
         let owned = |member: Member| match member {
-            Member::Text(text) => Member::Other(Value::Text(text.into_owned())),
+            Member::Text(text) => Member::Other(Value::Text(text.to_owned())),
             Member::Other(value) => Member::Other(value),
         };
         Ok(self.pick_with_floats(&exact)?.into_iter().map(|member| member.map(owned)).collect())
@@ -76,16 +76,20 @@ impl Members {
         let mut picked = Vec::with_capacity(self.paths.len());
         picked.resize_with(self.paths.len(), || None);
         let mut nested = Vec::new();
-        Member::each_of(json, |key, value| {
-            for (path, slot) in self.paths.iter().zip(&mut picked) {
-                if path == key {
-                    *slot = Some(value.clone());
+        Member::each_of(
+            json,
+            #[inline(always)]
+            |key, value| {
+                for (path, slot) in self.paths.iter().zip(&mut picked) {
+                    if path == key {
+                        *slot = Some(value.clone());
+                    }
                 }
-            }
-            if let Member::Other(object @ Value::Map(_)) = value {
-                nested.push((key.to_owned(), object));
-            }
-        })?;
+                if let Member::Other(object @ Value::Map(_)) = value {
+                    nested.push((key.to_owned(), object));
+                }
+            },
+        )?;
         if !nested.is_empty() {
             let nested = Value::Map(nested);
             for (path, slot) in self.paths.iter().zip(&mut picked).filter(|it| it.1.is_none()) {

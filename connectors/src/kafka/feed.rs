@@ -1,5 +1,6 @@
 //! The records of a task's partitions, as the client library fetches them.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -19,6 +20,9 @@ use super::listener::{Consumer, Listener, offset_in};
 use super::settings::create;
 use super::steward::Subscription;
 use crate::source::{Record, text_or_bytes};
+
+const BURST_RECORDS: usize = 128;
+const BURST_BYTES: usize = 64 << 10;
 
 /// A partition, and its place among the feed's.
 pub struct Origin {
@@ -78,9 +82,34 @@ struct Strand {
     queue: PartitionQueue<Listener>,
     /// Set whenever the queue may hold something.
     stirred: Arc<AtomicBool>,
-    head: Option<KafkaRecord>,
+    /// Polled, and not yet merged.
+    taken: VecDeque<KafkaRecord>,
     /// The broker had no more when it last answered.
     at_end: bool,
+}
+
+impl Strand {
+    fn take_more(&mut self, origin: &Rc<Origin>) -> KafkaResult<()> {
+        let Self { queue, stirred, taken, at_end } = self;
+        // Freed together, or this thread and the client's would take turns at the allocator's lock.
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        while messages.len() < BURST_RECORDS && bytes < BURST_BYTES && stirred.load(SeqCst) {
+            let Some(polled) = queue.poll(Duration::ZERO).or_else(|| {
+                // Something may have come between that poll and this.
+                stirred.store(false, SeqCst);
+                queue.poll(Duration::ZERO).inspect(|_| stirred.store(true, SeqCst))
+            }) else {
+                break;
+            };
+            *at_end = matches!(polled, Err(KafkaError::PartitionEOF(_)));
+            if !*at_end {
+                let message = messages.push_mut(polled?);
+                bytes += message.payload_len() + message.key_len();
+                taken.push_back(KafkaRecord::new(origin, message));
+            }
+        }
+        Ok(())
+    }
 }
 
 pub struct Feed {
@@ -136,7 +165,7 @@ impl Feed {
                 flag.store(true, SeqCst);
                 waker.wake_by_ref();
             });
-            strands.push(Strand { queue, stirred, head: None, at_end: false });
+            strands.push(Strand { queue, stirred, taken: VecDeque::new(), at_end: false });
         }
         let place = self.origins.len();
         self.origins.push(Rc::new(Origin { place, topic: topic.to_owned(), partition }));
@@ -170,7 +199,7 @@ impl Feed {
         let positions = self.consumer.position().unwrap_or_default();
         let reached = self.origins.iter().map(|origin| {
             let head =
-                self.strands.as_ref().and_then(|strands| strands[origin.place].head.as_ref());
+                self.strands.as_ref().and_then(|strands| strands[origin.place].taken.front());
             head.map(|head| head.offset).or(offset_in(&positions, &origin.topic, origin.partition))
         });
         reached.collect()
@@ -185,23 +214,16 @@ impl Feed {
 #[inline]
 fn merge(strands: &mut [Strand], origins: &[Rc<Origin>]) -> KafkaResult<Option<KafkaRecord>> {
     let mut is_known = true;
+    let mut earliest: Option<(Option<i64>, &mut Strand)> = None;
     for (strand, origin) in strands.iter_mut().zip(origins) {
-        while strand.head.is_none() && strand.stirred.load(SeqCst) {
-            let Some(polled) = strand.queue.poll(Duration::ZERO).or_else(|| {
-                // Something may have come between that poll and this.
-                strand.stirred.store(false, SeqCst);
-                strand.queue.poll(Duration::ZERO).inspect(|_| strand.stirred.store(true, SeqCst))
-            }) else {
-                break;
-            };
-            strand.at_end = matches!(polled, Err(KafkaError::PartitionEOF(_)));
-            if !strand.at_end {
-                strand.head = Some(KafkaRecord::new(origin, &polled?));
-            }
+        if strand.taken.is_empty() {
+            strand.take_more(origin)?;
         }
-        is_known &= strand.head.is_some() || strand.at_end;
+        match strand.taken.front().map(|record| record.timestamp) {
+            Some(time) if earliest.as_ref().is_some_and(|(least, _)| *least <= time) => {}
+            Some(time) => earliest = Some((time, strand)),
+            None => is_known &= strand.at_end,
+        }
     }
-    let heads = strands.iter_mut().map(|strand| &mut strand.head).filter(|head| head.is_some());
-    let earliest = heads.min_by_key(|head| head.as_ref().map(|record| record.timestamp));
-    Ok(earliest.filter(|_| is_known).and_then(Option::take))
+    Ok(earliest.filter(|_| is_known).and_then(|(_, strand)| strand.taken.pop_front()))
 }
