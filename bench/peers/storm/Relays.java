@@ -35,6 +35,7 @@ final class Relays {
 
   static final class Payloads extends Rounds {
     private byte[] payload;
+    private boolean shared;
 
     Payloads() {
       super("n", "payload");
@@ -43,11 +44,12 @@ final class Relays {
     @Override
     void begin(String[] request) {
       payload = new byte[Integer.parseInt(request[2])];
+      shared = Boolean.parseBoolean(request[3]);
     }
 
     @Override
     List<Object> tuple(long number) {
-      return new Values(number, payload);
+      return new Values(number, shared ? payload : payload.clone());
     }
 
     @Override

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::Bench;
+use crate::peers::storm::Payload;
 use crate::peers::{Rivals, flink, storm};
 use crate::process::{Measured, measure};
 use crate::report::{Row, Sample, Unit};
@@ -35,10 +36,12 @@ pub fn pass_through(bench: &Bench) -> Result<Vec<Row>> {
     let sizes = [
         ("10 B", 10, 40_000_000, 20.0),
         ("1 KiB", 1 << 10, 4_000_000, 2.0),
-        ("1 MiB", 1 << 20, 4000, 2.0),
+        ("1 MiB", 1 << 20, 8000, 2.0),
     ];
     let mut rivals = Rivals::default();
-    storm::pass_through(bench, &mut rivals, &sizes.map(|(_, bytes, ..)| bytes))?;
+    let mut payloads = sizes.map(|(_, bytes, ..)| Payload { bytes, shared: true }).to_vec();
+    payloads.push(Payload { shared: false, ..payloads[2] });
+    storm::pass_through(bench, &mut rivals, &payloads)?;
     let cases = [1, 2].map(|workers| [0, 1, 2].map(|size| (workers, size))).concat();
     let samples = rivals.interleave(bench, &cases, |&(workers, size)| {
         let (_, bytes, tuples, _) = sizes[size];
@@ -50,7 +53,11 @@ pub fn pass_through(bench: &Bench) -> Result<Vec<Row>> {
         let row = Row::new(workload, Unit::Rate("k tuples/s"), ours);
         rivals.beside_any(row, size, &[(storm::BY_WORKERS[layout], Some(target))])
     };
-    Ok(cases.iter().zip(&samples).flat_map(rows).collect())
+    let mut rows = Vec::from_iter(cases.iter().zip(&samples).flat_map(rows));
+    let distinct = "pass-through, 1 MiB, one worker, distinct payloads";
+    let distinct = Row::new(distinct, Unit::Rate("k tuples/s"), &samples[2]);
+    rows.extend(rivals.beside(&distinct, 3, &[(storm::BY_WORKERS[0], Some(2.0))]));
+    Ok(rows)
 }
 
 /// Pass-through with one thing changed at a time.

@@ -80,9 +80,11 @@ impl Topology {
     }
 
     /// The seconds until the spouts have every ack, and what the sinks have received.
-    fn round(&self, tuples: u64, pending: u64, bytes: u64) -> Result<(Sample, Vec<Value>)> {
+    fn round(&self, tuples: u64, pending: u64, payload: Payload) -> Result<(Sample, Vec<Value>)> {
+        let Payload { bytes, shared } = payload;
         let (usage, (spouts, sinks)) = self.storm.jvm.measure(&self.workers(), || {
-            let spouts = self.ask_all("spout", &format!("{tuples}\t{pending}\t{bytes}"))?;
+            let spouts =
+                self.ask_all("spout", &format!("{tuples}\t{pending}\t{bytes}\t{shared}"))?;
             Ok((spouts, self.ask_all("sink", "report")?))
         })?;
         let seconds = spouts.iter().map(|it| number(it, "seconds")).collect::<Result<Vec<_>>>()?;
@@ -90,13 +92,23 @@ impl Topology {
     }
 
     /// The seconds that it takes to relay so many numbers, each with a payload.
-    fn relay(&self, tuples: u64, bytes: u64) -> Result<Sample> {
-        // Within a worker, all the tuples share one payload.
-        let copied = if self.crosses_workers { bytes } else { 1 };
+    fn relay(&self, tuples: u64, payload: Payload) -> Result<Sample> {
+        let copied = if self.crosses_workers || !payload.shared { payload.bytes } else { 1 };
         let pending = PENDING_TUPLES.min(PENDING_BYTES / copied);
-        let (sample, sinks) = self.round(tuples, pending, bytes)?;
+        let (sample, sinks) = self.round(tuples, pending, payload)?;
         check_tally(&sinks[0], tuples).map(|()| sample)
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct Payload {
+    pub bytes: u64,
+    /// Whether all the tuples refer to one array, so that within a worker no byte of it is touched.
+    pub shared: bool,
+}
+
+impl Payload {
+    const NONE: Self = Self { bytes: 1, shared: true };
 }
 
 pub fn word_count<'a>(
@@ -110,7 +122,8 @@ pub fn word_count<'a>(
         let job = format!("word-count\t{}", text.path.display());
         let topology = storm.submit(tuning, workers, &job, workers + 2)?;
         let count = move |passes: u64| {
-            let (sample, sinks) = topology.round(passes * text.lines(), PENDING_LINES, 0)?;
+            let (sample, sinks) =
+                topology.round(passes * text.lines(), PENDING_LINES, Payload::NONE)?;
             text.check(workers * passes, &sinks).map(|()| sample)
         };
         let passes = match tuning {
@@ -122,22 +135,22 @@ pub fn word_count<'a>(
     Ok(())
 }
 
-/// A figure for each size of payload.
-pub fn pass_through(bench: &Bench, rivals: &mut Rivals, sizes: &[u64]) -> Result<()> {
+/// A figure for each payload.
+pub fn pass_through(bench: &Bench, rivals: &mut Rivals, payloads: &[Payload]) -> Result<()> {
     let Some(storm) = Storm::start(bench, Tuning::StartUp)? else { return Ok(()) };
     for (workers, name) in (1..).zip(BY_WORKERS) {
         let topology = storm.submit(Tuning::Speed, workers, "pass-through", 2)?;
         let mut rounds = Vec::new();
-        for &bytes in sizes {
-            let round = |tuples| Ok(topology.relay(tuples, bytes)?.value);
+        for &payload in payloads {
+            let round = |tuples| Ok(topology.relay(tuples, payload)?.value);
             let tuples = match rounds.is_empty() {
                 true => warm_up(bench, 1000, round)?,
                 false => size_after(bench, SHORT_WARM_UP, 50, round)?,
             };
-            rounds.push((tuples, bytes));
+            rounds.push((tuples, payload));
         }
         rivals.add(name, move || {
-            let rate = |&(tuples, bytes)| Ok(thousands(tuples, topology.relay(tuples, bytes)?));
+            let rate = |&(tuples, payload)| Ok(thousands(tuples, topology.relay(tuples, payload)?));
             rounds.iter().map(rate).collect()
         });
     }
@@ -149,7 +162,7 @@ pub fn latency(bench: &Bench, rivals: &mut Rivals) -> Result<()> {
     let topology = storm.submit(Tuning::Speed, 2, "latency", 2)?;
     ensure!(topology.workers().len() == 1, "Storm parted the source from the sink");
     let round = move |tuples| {
-        let (usage, mut sinks) = topology.round(tuples, PENDING_TUPLES, 0)?;
+        let (usage, mut sinks) = topology.round(tuples, PENDING_TUPLES, Payload::NONE)?;
         Ok((usage, sinks.remove(0)))
     };
     rivals.add(STORM, paced(bench, 3, round)?);
@@ -160,8 +173,8 @@ pub fn multilang(bench: &Bench, rivals: &mut Rivals, python: &Path, script: &Pat
     let Some(storm) = Storm::start(bench, Tuning::StartUp)? else { return Ok(()) };
     let job = format!("multilang\t{}\t{}", python.display(), script.display());
     let topology = storm.submit(Tuning::Speed, 1, &job, 2)?;
-    let tuples = warm_up(bench, 1000, |tuples| Ok(topology.relay(tuples, 1)?.value))?;
-    rivals.add(STORM, move || Ok(vec![thousands(tuples, topology.relay(tuples, 1)?)]));
+    let tuples = warm_up(bench, 1000, |tuples| Ok(topology.relay(tuples, Payload::NONE)?.value))?;
+    rivals.add(STORM, move || Ok(vec![thousands(tuples, topology.relay(tuples, Payload::NONE)?)]));
     Ok(())
 }
 
