@@ -65,7 +65,7 @@ impl Members {
             return Ok(picked);
         };
         let owned = |member: Member| match member {
-            Member::Text(text) => Member::Other(Value::Text(text.to_owned())),
+            Member::Text(text) => Member::Other(Value::Text(text.into_owned())),
             Member::Other(value) => Member::Other(value),
         };
         Ok(self.pick_with_floats(&exact)?.into_iter().map(|member| member.map(owned)).collect())

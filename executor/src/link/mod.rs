@@ -14,7 +14,7 @@ use frame::Header;
 pub use mesh::Mesh;
 use parking_lot::Mutex;
 use squall_topology::TaskId;
-use squall_topology::engine::{Batch, Marker};
+use squall_topology::engine::{BACKLOG_SLACK_BYTES, Batch, Marker};
 use squall_topology::plan::ChannelId;
 use tokio::sync::Notify;
 
@@ -37,9 +37,10 @@ pub struct Link {
 }
 
 /// Below these sizes, frames wait for others to share their packet. Together they are under half of
-/// the least credit, so no sender can be waiting for them.
+/// the least credit, so no sender can be waiting for them, and a shuffle overlooks so small a backlog.
 const PROMPT_TUPLE_BYTES: usize = MIN_CREDIT_BYTES / 4;
-const PROMPT_CREDIT_BYTES: usize = MIN_CREDIT_BYTES / 8;
+const PROMPT_CREDIT_BYTES: usize = BACKLOG_SLACK_BYTES;
+const _: () = assert!(PROMPT_TUPLE_BYTES + PROMPT_CREDIT_BYTES < MIN_CREDIT_BYTES / 2);
 
 /// What has been queued since the network was last woken.
 #[derive(Default)]

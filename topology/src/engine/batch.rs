@@ -107,3 +107,15 @@ impl Batch {
         bytes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tuple_is_not_charged_for_the_padding_of_its_text() {
+        let mut batch = Batch::default();
+        batch.reset(3);
+        assert_eq!(batch.push(&("x", "y".repeat(20), 7)), 1 + (4 + 1) + (4 + 20) + 8);
+    }
+}

@@ -27,7 +27,7 @@ impl Batch {
         let mut out = pieces.pop().unwrap_or_default();
         let is_large = |column: &&Column| column.long_values.len() >= HANDED_OVER_BYTES;
         let handed_over = self.columns.iter().filter(is_large).map(|it| it.long_values.len());
-        out.reserve(self.bytes() - handed_over.sum::<usize>());
+        out.reserve(self.bytes() + self.rows() - handed_over.sum::<usize>());
         out.put_u64_le(self.seed);
         out.put_u32_le(self.rows);
         put(&mut out, &self.spans);

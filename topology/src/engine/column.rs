@@ -5,6 +5,7 @@ use crate::value::{Cell, Slot, ValueRef};
 
 /// What a value nested too deeply counts as: more than any tuple may have.
 pub(super) const TOO_DEEP: usize = 1 << 40;
+const LENGTH_BYTES: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -65,7 +66,7 @@ impl Column {
         self.slots[row].value(&self.long_values)
     }
 
-    /// Returns the bytes that the value takes.
+    /// Returns what the value counts for in the size of its tuple, which leaves out any padding.
     #[inline(always)]
     pub fn push(&mut self, cell: Cell) -> usize {
         match (cell, self.kind) {
@@ -97,7 +98,7 @@ impl Column {
             return self.push_long(value);
         }
         self.slots.push_mut(Slot::EMPTY).fill(value);
-        size_of::<Slot>()
+        LENGTH_BYTES + value.len()
     }
 
     #[inline(never)]
@@ -111,7 +112,7 @@ impl Column {
     fn close_long(&mut self, start: usize) -> usize {
         let range = start..self.long_values.len();
         self.slots.push(Slot::long(range.clone()));
-        size_of::<Slot>() + range.len()
+        LENGTH_BYTES + range.len()
     }
 
     /// The first value sets the column's kind, and a value of another kind makes it packed.

@@ -20,6 +20,7 @@ pub use emitter::{Emitter, Fault, Observed, Severity, Watch};
 pub(crate) use lineage::{Anchor, Lineage, Span};
 pub use lineage::{Credit, Root};
 pub use outbox::{Barrier, Channel, Marker, Occasion, Watermark};
+pub use router::BACKLOG_SLACK_BYTES;
 pub use run::{AnyBolt, AnySpout, Pulse, Settled};
 pub use sample::Sample;
 

@@ -126,8 +126,9 @@ impl Outbox {
             return Err(bytes);
         }
         self.anchors.push(anchor);
-        // Rows in a run share their spans, so this is a guess.
-        self.room -= (bytes + anchor.count as usize * size_of::<Span>() / 2) as isize;
+        // A guess: slots have padding, and rows in a run share their spans.
+        self.room -=
+            (bytes + (tuple.width() + anchor.count as usize) * size_of::<Span>() / 2) as isize;
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use crate::value::{Cell, key};
 use crate::{Grouping, Row, TaskId};
 
 /// A task is behind once its backlog is this much over twice the shortest.
-const BACKLOG_SLACK_BYTES: usize = 1024;
+pub const BACKLOG_SLACK_BYTES: usize = 1024;
 
 /// One bolt's subscription to a stream.
 pub(super) struct Route {

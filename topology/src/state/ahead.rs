@@ -13,7 +13,7 @@ use crate::engine::Batch;
 pub(crate) const ROWS_AHEAD: u32 = 256;
 /// Fewer would not repay asking the bolt for its tables.
 pub(crate) const FEWEST_AHEAD: u32 = 8;
-/// A smaller table stays in the cache, and would not repay encoding each key twice.
+/// A smaller table stays in the cache, and repays looking ahead only if its keys need no encoding.
 const LARGE_TABLE_BYTES: usize = 32 << 10;
 
 /// The likely bucket of each of those rows.
@@ -34,7 +34,9 @@ impl<V> State<V> {
         let is_routed = |entry: &Entry<V>| !entry.key.key().is_pinned();
         let is_large = self.len() * size_of::<Entry<V>>() >= LARGE_TABLE_BYTES;
         let repays = is_large || upcoming.keys.text_column.is_some();
-        if !repays || !self.entries.iter().next().is_some_and(is_routed) {
+        // Even the first entry would take long to find in a table that has been emptied.
+        let is_sparse = self.len() < self.entries.num_buckets() / 256;
+        if !repays || is_sparse || !self.entries.iter().next().is_some_and(is_routed) {
             self.guesses = None;
             return;
         }

@@ -33,7 +33,7 @@ impl Value {
 /// The value of a member of a JSON object. Text without escapes is not copied.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Member<'a> {
-    Text(&'a str),
+    Text(Cow<'a, str>),
     Other(Value),
 }
 
@@ -49,7 +49,7 @@ impl<'a> Member<'a> {
             let key = parser.key()?;
             parser.skip_space();
             match parser.plain_text() {
-                Some(text) => each(&key, Self::Text(text)),
+                Some(text) => each(&key, Self::Text(Cow::Borrowed(text))),
                 None => each(&key, parser.member()?),
             }
             Ok(())
@@ -115,13 +115,10 @@ impl<'a> Parser<'a> {
 
     #[inline(never)]
     fn member(&mut self) -> Result<Member<'a>, InvalidJson> {
-        if !self.rest.starts_with('"') {
-            return self.value(1).map(Member::Other);
+        match self.rest.starts_with('"') {
+            true => self.any_text().map(Member::Text),
+            false => self.value(1).map(Member::Other),
         }
-        Ok(match self.any_text()? {
-            Cow::Borrowed(text) => Member::Text(text),
-            Cow::Owned(text) => Member::Other(Value::Text(text)),
-        })
     }
 
     fn entry(&mut self, depth: usize) -> Result<(String, Value), InvalidJson> {
