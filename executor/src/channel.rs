@@ -18,7 +18,7 @@ use crate::task::{Activity, Station};
 pub const MIN_CREDIT_BYTES: usize = 8 << 10;
 const MAX_CREDIT_BYTES: usize = 4 << 20;
 /// Within a worker there is no round trip to cover, and only large tuples need more than this.
-const USUAL_LOCAL_CREDIT_BYTES: usize = 768 << 10;
+const USUAL_LOCAL_CREDIT_BYTES: usize = 1536 << 10;
 /// Large enough to hide a wake-up, and small enough to stay in a core's cache.
 const MAX_BATCH_BYTES: usize = 64 << 10;
 /// Credit is this fraction of a worker's memory. Spare buffers and QUIC take about as much again.

@@ -51,15 +51,20 @@ impl Changes {
             let value = place.value_bytes.map(|length| &rest[..length as usize]);
             Entry { table: &tables[usize::from(place.table)], group: place.group, key, value }
         };
-        // Few comparisons have to look at a key, which would miss the cache.
-        let rank = |table| tables.iter().filter(|other| *other < table).count();
+        // Only keys that start alike are looked at, which would miss the cache.
+        let rank = |table| tables.iter().filter(|other| *other < table).count() as u128;
         let ranks = Vec::from_iter(tables.iter().map(rank));
-        let rough = |place: &Place| (ranks[usize::from(place.table)], place.group, place.prefix);
-        let order = |one: &Place, other: &Place| {
-            rough(one).cmp(&rough(other)).then_with(|| entry(one).key.cmp(entry(other).key))
+        let rough = |place: &Place| {
+            let rank = ranks[usize::from(place.table)];
+            rank << 80 | u128::from(place.group) << 64 | u128::from(place.prefix)
         };
-        entries.sort_unstable_by(order);
-        entries.dedup_by(|one, other| order(one, other).is_eq());
+        entries.sort_unstable_by_key(rough);
+        for alike in entries.chunk_by_mut(|one, other| rough(one) == rough(other)) {
+            alike.sort_unstable_by_key(|place| entry(place).key);
+        }
+        entries.dedup_by(|one, other| {
+            rough(one) == rough(other) && entry(one).key == entry(other).key
+        });
         entries.chunks(64).flat_map(move |chunk| {
             // They lie all over the buffer, and loads in a row wait for memory only once.
             black_box(chunk.iter().fold(0, |all, it| all ^ bytes.get(it.start).unwrap_or(&0)));

@@ -28,9 +28,11 @@ impl Bolt for Top {
     type Input<'a> = Total;
 
     fn execute(&mut self, total: Total, _: &mut Output) -> Result<()> {
-        self.best.push((Reverse(total.count), total.word));
-        if self.best.len() > self.size {
-            self.best.pop();
+        let total = (Reverse(total.count), total.word);
+        if self.best.len() < self.size {
+            self.best.push(total);
+        } else if let Some(mut rarest) = self.best.peek_mut().filter(|rarest| total < **rarest) {
+            *rarest = total;
         }
         Ok(())
     }

@@ -190,9 +190,9 @@ impl Emitter {
 
     #[inline(always)]
     pub(crate) fn anchor(&mut self, roots: &[Root]) -> Anchor {
-        let first = self.credits.len() as u32;
+        let first = self.credits.len();
         self.credits.extend(roots.iter().map(|&root| Credit { root, xor: 0 }));
-        Anchor { first, count: roots.len() as u32 }
+        Anchor::new(first, roots.len())
     }
 
     pub(crate) fn answer(&mut self, anchor: Anchor, line: String) {

@@ -67,23 +67,26 @@ pub struct Span {
 
 /// The unsent credits that a new tuple's edge is added to: one for each of its messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(align(8))]
-pub struct Anchor {
-    pub first: u32,
-    pub count: u32,
-}
+pub struct Anchor(u64);
 
+/// The first and the count are one number, since runs of rows are found by comparing them.
 impl Anchor {
-    pub const NONE: Self = Self { first: 0, count: 0 };
+    pub const NONE: Self = Self(0);
 
     #[inline(always)]
-    pub fn bits(self) -> u64 {
-        u64::from(self.count) << 32 | u64::from(self.first)
+    pub fn new(first: usize, count: usize) -> Self {
+        Self((count as u64) << 32 | first as u64)
+    }
+
+    #[inline(always)]
+    pub fn count(self) -> usize {
+        (self.0 >> 32) as usize
     }
 
     #[inline(always)]
     pub fn range(self) -> std::ops::Range<usize> {
-        self.first as usize..(self.first + self.count) as usize
+        let first = self.0 as u32 as usize;
+        first..first + self.count()
     }
 }
 
@@ -133,7 +136,7 @@ impl Lineage {
     pub(super) fn end(&mut self, credits: &mut Vec<Credit>) {
         let (seed, spans) = (self.batch.seed, &self.batch.spans);
         // The last spans to be opened were credited in full, but the slice may end inside them.
-        if self.anchor.count > 0 && self.row < self.boundary {
+        if self.anchor.count() > 0 && self.row < self.boundary {
             let undone = edges(seed, self.row, self.boundary);
             credits[self.anchor.range()].iter_mut().for_each(|credit| credit.xor ^= undone);
         }
@@ -169,11 +172,11 @@ impl Lineage {
         while let Some(span) = spans.get(self.opened).filter(|span| span.start <= self.row) {
             let xor = edges(seed, span.start.max(self.from), span.end);
             credits.push(Credit { root: span.root, xor });
-            count += u32::from(self.row < span.end);
+            count += usize::from(self.row < span.end);
             self.opened += 1;
         }
         (self.anchor, self.boundary) = if count > 0 {
-            (Anchor { first: credits.len() as u32 - count, count }, spans[self.opened - 1].end)
+            (Anchor::new(credits.len() - count, count), spans[self.opened - 1].end)
         } else {
             (Anchor::NONE, spans.get(self.opened).map_or(u32::MAX, |span| span.start))
         };
@@ -193,7 +196,7 @@ impl Lineage {
 
     /// Good after `detach`.
     pub(crate) fn spans_of_row(&self) -> &[Span] {
-        &self.batch.spans[self.opened - self.anchor.count as usize..self.opened]
+        &self.batch.spans[self.opened - self.anchor.count()..self.opened]
     }
 
     /// The row that is being executed, and its input.

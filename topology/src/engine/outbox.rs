@@ -127,8 +127,7 @@ impl Outbox {
         }
         self.anchors.push(anchor);
         // A guess: slots have padding, and rows in a run share their spans.
-        self.room -=
-            (bytes + (tuple.width() + anchor.count as usize) * size_of::<Span>() / 2) as isize;
+        self.room -= (bytes + (tuple.width() + anchor.count()) * size_of::<Span>() / 2) as isize;
         Ok(())
     }
 
@@ -215,18 +214,23 @@ fn seal(
     let (runs, mut last, mut before) = (&mut runs[..], 0, Anchor::NONE);
     runs[0] = (before, 0);
     for (anchor, end) in anchors.zip(1..) {
-        last += usize::from(anchor.bits() != std::mem::replace(&mut before, anchor).bits());
+        last += usize::from(anchor != std::mem::replace(&mut before, anchor));
         runs[last] = (anchor, end);
     }
     let (seed, mut start) = (rand::random(), 0);
     batch.seed = seed;
-    let mut first_post = post(seed, 0);
+    let (mut first_post, mut spans) = (post(seed, 0), std::mem::take(&mut batch.spans));
     for &(anchor, end) in &runs[..=last] {
         let last_post = post(seed, end);
-        for credit in &mut credits[anchor.range()] {
+        let mut add_span = |credit: &mut Credit| {
             credit.xor ^= first_post ^ last_post;
-            batch.spans.push(Span { root: credit.root, start, end });
+            spans.push(Span { root: credit.root, start, end });
+        };
+        match &mut credits[anchor.range()] {
+            [only] => add_span(only),
+            several => several.iter_mut().for_each(add_span),
         }
         (start, first_post) = (end, last_post);
     }
+    batch.spans = spans;
 }
