@@ -44,6 +44,8 @@ pub fn disturb<S>(
         wait_until("the job to move on", || progress(store) > before + 100);
     };
     let address = server(store).place.address.to_string();
+    // One task can make progress while another has yet to connect, and its failure would end the job.
+    cluster.wait_for_state(JOB, "running");
     moves_on(store);
     server(store).kill();
     wait_for_note(cluster, JOB, &address);
