@@ -6,7 +6,6 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
 use squall_protocol::access::Identity;
-use squall_protocol::limits::MAX_FRAME_BYTES;
 use squall_protocol::{Call, Refusal, Request, RequestId};
 use tokio::time::timeout;
 
@@ -96,8 +95,11 @@ impl Connection {
     /// The next call that the peer opens. Fails only when the connection is gone. Cancel-safe.
     pub async fn accept(&self) -> Result<Incoming> {
         let (send, receive) = self.quic.accept_bi().await?;
-        let limit = if self.peer().is_some() { MAX_FRAME_BYTES } else { ANONYMOUS_FRAME_BYTES };
-        Ok(Incoming { sender: Sender::new(send), receiver: Receiver::with_limit(receive, limit) })
+        let mut receiver = Receiver::new(receive);
+        if self.peer().is_none() {
+            receiver.set_limit(ANONYMOUS_FRAME_BYTES);
+        }
+        Ok(Incoming { sender: Sender::new(send), receiver })
     }
 }
 

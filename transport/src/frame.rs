@@ -100,11 +100,7 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn new(stream: RecvStream) -> Self {
-        Self::with_limit(stream, MAX_FRAME_BYTES)
-    }
-
-    pub fn with_limit(stream: RecvStream, limit: usize) -> Self {
-        Self { stream, next: PartialFrame::new(limit) }
+        Self { stream, next: PartialFrame::new(MAX_FRAME_BYTES) }
     }
 
     /// The next frame, or `None` if the stream ended between frames. Cancel-safe.

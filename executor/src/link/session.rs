@@ -84,7 +84,8 @@ fn receive(
         Header::Marker(channel, marker) => (channel, Content::Marker(marker)),
         Header::Verdicts { spout, from, notices } => {
             let known = board.station(spout).is_some() && board.plan.tasks().contains(&from);
-            ensure!(known, "verdicts between tasks that do not exist");
+            let is_whole = payload.remaining().is_multiple_of(size_of::<Credit>());
+            ensure!(is_whole && known, "malformed verdicts");
             let mut credits = vec![Credit::zeroed(); payload.remaining() / size_of::<Credit>()];
             payload.copy_to_slice(bytemuck::cast_slice_mut(&mut credits));
             board.tell(spout, Verdicts { from, notices, credits });

@@ -271,9 +271,6 @@ impl Emitter {
         tuple: &T,
     ) -> bool {
         let stream = &mut self.streams[index];
-        if stream.shape == shape && !stream.direct && direct.is_none() {
-            return true;
-        }
         let new_shape = stream.shape != shape;
         let problem = new_shape.then(|| stream.check_shape(T::NAMES, tuple.width())).flatten();
         if let Some(cause) = problem.or_else(|| stream.check_target(direct)) {
@@ -283,7 +280,9 @@ impl Emitter {
         if stream.shape == UNCHECKED && self.watch != Watch::Nothing {
             self.observed.push(Observed { stream: stream.name.clone(), values: tuple.to_values() });
         }
-        stream.set_shape(if self.watch == Watch::Everything { UNCHECKED } else { shape });
+        if new_shape {
+            stream.set_shape(if self.watch == Watch::Everything { UNCHECKED } else { shape });
+        }
         true
     }
 
