@@ -4,6 +4,9 @@
 //! Each transaction also commits its own number, as the offset of a consumer group that is named
 //! for its writer. That tells the next producer whether it went through.
 
+use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, sync_channel};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -24,6 +27,7 @@ use crate::source::identity;
 /// The most that the client library adds to a record, and some room.
 const RECORD_OVERHEAD_BYTES: usize = 128;
 const POLL: Duration = Duration::from_millis(1);
+const OUTAGE_CHECK: Duration = Duration::from_millis(100);
 
 /// The store of [`KafkaSink::transactional`].
 pub struct TransactionalSink {
@@ -143,15 +147,24 @@ impl Server for Writer {
         count_partitions(consumer.client(), || serve(&consumer), topic)?;
         let slot = numbered(topic, 0)?;
         let last = ask_offsets(&consumer, |time| consumer.committed_offsets(slot.clone(), time))
-            .context("cannot read the number of its last transaction")?;
+            .with_context(|| {
+                format!(
+                    "cannot read the number of its last transaction from the group `{id}`. If this \
+                     lasts, look for a hanging transaction with `kafka-transactions.sh`"
+                )
+            })?;
         let group = consumer.group_metadata().context("the client knows no group")?;
-        Ok(Session { producer, group, last: offset_in(&last, topic, 0) })
+        Ok(Session {
+            producer: Arc::new(producer),
+            group: Arc::new(group),
+            last: offset_in(&last, topic, 0),
+        })
     }
 }
 
 struct Session {
-    producer: BaseProducer<Listener>,
-    group: ConsumerGroupMetadata,
+    producer: Arc<BaseProducer<Listener>>,
+    group: Arc<ConsumerGroupMetadata>,
     last: Option<i64>,
 }
 
@@ -173,11 +186,28 @@ impl Session {
             }
         }
         self.await_deliveries(0)?;
-        let mark = numbered(&sink.topic, number)?;
-        self.producer.send_offsets_to_transaction(&mark, &self.group, TIMEOUT)?;
+        self.send_number(numbered(&sink.topic, number)?)?;
         self.producer.commit_transaction(TIMEOUT)?;
         self.last = Some(number);
         Ok(())
+    }
+
+    /// The client library ignores this call's timeout, and after a broker's restart it can wait
+    /// until some connection next closes (librdkafka's issues 5456 and 5511). So the call has a
+    /// thread, which an outage leaves behind until then. It commits nothing, so it does no harm.
+    fn send_number(&self, number: TopicPartitionList) -> Result<()> {
+        let (producer, group) = (Arc::clone(&self.producer), Arc::clone(&self.group));
+        let ((reply, replies), sent_at) = (sync_channel(1), Instant::now());
+        thread::Builder::new().name("kafka number".into()).spawn(move || {
+            _ = reply.send(producer.send_offsets_to_transaction(&number, &group, TIMEOUT));
+        })?;
+        loop {
+            match replies.recv_timeout(OUTAGE_CHECK) {
+                Err(RecvTimeoutError::Timeout) => self.producer.poll(POLL),
+                reply => return Ok(reply??),
+            }
+            self.ensure_hope(sent_at, "it does not confirm the transaction's number")?;
+        }
     }
 
     /// Waits until no more than `left` records are on their way.
@@ -194,9 +224,16 @@ impl Session {
             if let Some(code) = reports.drain(..).find_map(|(_, refusal)| refusal) {
                 bail!("it refuses a record: {code}");
             }
-            if listener.is_hopeless() || moved_at.elapsed() >= TIMEOUT {
-                bail!(listener.cause().unwrap_or_else(|| "it confirms no record".into()));
-            }
+            self.ensure_hope(moved_at, "it confirms no record")?;
+        }
+        Ok(())
+    }
+
+    /// `silence` is the cause if the client has heard of no other.
+    fn ensure_hope(&self, waiting_since: Instant, silence: &str) -> Result<()> {
+        let listener = self.producer.client().context();
+        if listener.is_hopeless() || waiting_since.elapsed() >= TIMEOUT {
+            bail!(listener.cause().unwrap_or_else(|| silence.into()));
         }
         Ok(())
     }
