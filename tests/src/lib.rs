@@ -18,6 +18,7 @@ pub use harness::cluster::{Cluster, ClusterBuilder, Daemon};
 pub use harness::gateway::Gateway;
 pub use harness::http::{Answer, Api};
 pub use harness::kafka::KafkaServer;
+pub use harness::kafka_nodes::MortalBroker;
 pub use harness::network::{Host, Network};
 pub use harness::process::{Output, Running, is_alive, signal, signal_if_alive};
 pub use harness::rabbitmq::RabbitMqServer;

@@ -1,8 +1,6 @@
-//! A Kafka broker that is its own controller, from the jars that `tests/kafka/install` fetches.
+//! What a test does at a Kafka broker, as a user's other programs would.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures::executor::block_on;
@@ -14,12 +12,12 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use crate::{Cluster, Place, Running, Server, wait_for, wait_until};
+use crate::{wait_for, wait_until};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
 
-/// Where a broker listens, and what a test does there as a user's other programs would.
+/// Where a broker listens.
 #[derive(Clone)]
 pub struct KafkaServer {
     /// No TLS and no login.
@@ -35,76 +33,9 @@ pub struct KafkaServer {
 impl KafkaServer {
     pub const USER: &str = "ada";
     pub const PASSWORD: &str = "analytical-engine";
-    /// Starts soonest and takes least room.
-    pub const LIGHT: &[&str] = &["-Xmx384m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
 
-    pub fn start(java_flags: &'static [&'static str]) -> (Server, Self) {
-        let place = Place::unused();
-        let [sasl_address, mutual_address, controller] =
-            [(); 3].map(|()| Cluster::unused_address());
-        let (address, folder) = (place.address.to_string(), place.folder().to_owned());
-        let kafka = Self { address, sasl_address, mutual_address, folder };
-        let certificates = &place.certificates;
-        fs::write(place.path("both.pem"), certificates.key.clone() + &certificates.cert).unwrap();
-        fs::write(place.path("kafka.properties"), kafka.properties(&controller)).unwrap();
-
-        let mut format = java(Self::LIGHT, "kafka.tools.StorageTool");
-        format.args(["format", "--config", "kafka.properties"]).current_dir(place.folder());
-        format.args(["--cluster-id", "c3F1YWxsLXRlc3RzLWthZg"]);
-        for bits in [256, 512] {
-            let user =
-                format!("SCRAM-SHA-{bits}=[name={},password={}]", Self::USER, Self::PASSWORD);
-            format.args(["--add-scram", &user]);
-        }
-        let mut formatting = Running::start(format);
-        assert_eq!(formatting.wait().code, Some(0));
-
-        let command = move |_: &Place| {
-            let mut command = java(java_flags, "kafka.Kafka");
-            command.arg("kafka.properties");
-            command
-        };
-        let probe = kafka.clone();
-        let answers = move || probe.consumer("probe").fetch_metadata(None, 20 * POLL).is_ok();
-        (Server::start(place, command, move |place| place.accepts() && answers()), kafka)
-    }
-
-    fn properties(&self, controller: &str) -> String {
-        let Self { address, sasl_address, mutual_address, .. } = self;
-        let (user, password) = (Self::USER, Self::PASSWORD);
-        let (module, secure) = ("org.apache.kafka.common.security", "listener.name.sasl_ssl");
-        format!(
-            "process.roles=broker,controller
-            node.id=1
-            controller.quorum.voters=1@{controller}
-            controller.listener.names=CONTROLLER
-            listeners=PLAINTEXT://{address},SASL_SSL://{sasl_address},SSL://{mutual_address},\
-                CONTROLLER://{controller}
-            listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL,\
-                CONTROLLER:PLAINTEXT
-            log.dirs=data
-            ssl.keystore.type=PEM
-            ssl.keystore.location=both.pem
-            ssl.truststore.type=PEM
-            ssl.truststore.location=ca.pem
-            listener.name.ssl.ssl.client.auth=required
-            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
-            {secure}.plain.sasl.jaas.config={module}.plain.PlainLoginModule required \
-                user_{user}=\"{password}\";
-            {secure}.scram-sha-256.sasl.jaas.config={module}.scram.ScramLoginModule required;
-            {secure}.scram-sha-512.sasl.jaas.config={module}.scram.ScramLoginModule required;
-            offsets.topic.replication.factor=1
-            offsets.topic.num.partitions=1
-            transaction.state.log.replication.factor=1
-            transaction.state.log.min.isr=1
-            transaction.state.log.num.partitions=1
-            broker.heartbeat.interval.ms=500
-            broker.session.timeout.ms=6000
-            log.cleaner.backoff.ms=200
-            log.cleaner.dedupe.buffer.size=4194304
-            log.retention.ms=-1
-            "
-        )
+    pub(super) fn answers(&self) -> bool {
+        self.consumer("probe").fetch_metadata(None, 20 * POLL).is_ok()
     }
 
     pub fn config(&self) -> ClientConfig {
@@ -221,17 +152,4 @@ fn partitions(topic: &str, count: i32, offset: Offset) -> TopicPartitionList {
     list.add_partition_range(topic, 0, count - 1);
     list.set_all_offsets(offset).unwrap();
     list
-}
-
-fn java(flags: &[&str], class: &str) -> Command {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
-    let jars = workspace.join(target).join("kafka");
-    assert!(jars.is_dir(), "there is no Kafka in {jars:?}: run tests/kafka/install");
-    let mut command = Command::new("java");
-    // Its native libraries are unpacked into the temporary directory, and a kill leaves them.
-    command.args(["-Djava.io.tmpdir=.", "-XX:-UsePerfData"]).args(flags);
-    command.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
-    command.arg("-cp").arg(jars.join("*")).arg(class);
-    command
 }

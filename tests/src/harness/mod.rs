@@ -3,6 +3,7 @@ pub mod cluster;
 pub mod gateway;
 pub mod http;
 pub mod kafka;
+pub mod kafka_nodes;
 pub mod network;
 pub mod process;
 pub mod rabbitmq;

@@ -1,18 +1,29 @@
-use squall_tests::{Cluster, KafkaServer, PostgresServer, Security, wait_until};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use serde_json::Value;
+use squall::connectors::Generate;
+use squall::connectors::kafka::{Kafka, KafkaSink};
+use squall::prelude::*;
+use squall::testing::TestRun;
+use squall_tests::{KafkaServer, PostgresServer, Security, wait_until};
 
 use super::{broker, numbers, sorted};
 use crate::support::{cluster_with_secrets, kill_worker, wait_for_note};
 
 const BURST: i32 = 2000;
 
-fn acked(cluster: &Cluster, job: &str) -> u64 {
-    cluster.status(job)["components"]["in"]["acked"].as_u64().unwrap_or_default()
+fn acked(status: &Value) -> u64 {
+    status["components"]["in"]["acked"].as_u64().unwrap_or_default()
 }
 
 #[test]
 fn nothing_is_lost_and_transactions_stay_exact_when_the_broker_and_workers_die_in_mid_stream() {
-    let ((mut server, kafka), cluster) =
-        (KafkaServer::start(KafkaServer::LIGHT), cluster_with_secrets(&[]));
+    let ((mut server, kafka), cluster) = (KafkaServer::start_mortal(), cluster_with_secrets(&[]));
     let jobs = ["at-least-once", "exactly-once"];
     kafka.create_topic("source", 3, &[]);
     kafka.produce("source", numbers(0..10 * BURST, 3));
@@ -32,18 +43,20 @@ bolts:
         );
         cluster.ok(&["submit", &cluster.write(&format!("{job}/job.yaml"), manifest)]);
     }
-    jobs.iter().for_each(|job| wait_until("the stream to flow", || acked(&cluster, job) > 0));
+    for job in jobs {
+        cluster.wait_for_status(job, "the stream to flow", |now| acked(now) > 0);
+    }
     kafka.produce("source", numbers(10 * BURST..11 * BURST, 3));
     server.kill();
     for job in jobs {
         wait_for_note(&cluster, job, &format!("`in`: Kafka at {}", kafka.address));
     }
-    server.restart();
+    server.revive();
     kafka.produce("source", numbers(11 * BURST..12 * BURST, 3));
     for job in jobs {
-        let before = acked(&cluster, job);
+        let before = acked(&cluster.status(job));
         kafka.produce("source", [(0, "-1".into())]);
-        wait_until("the stream to flow again", || acked(&cluster, job) > before);
+        cluster.wait_for_status(job, "the stream to flow again", |now| acked(now) > before);
         kill_worker(&cluster, job);
     }
 
@@ -56,7 +69,8 @@ bolts:
         cluster.ok(&["kill", job]);
         cluster.wait_for_state(job, "killed");
     }
-    assert!(sorted(kafka.values("exactly-once")) == wanted);
+    let exactly_once = sorted(kafka.values("exactly-once"));
+    assert!(exactly_once == wanted, "{} records, not {}", exactly_once.len(), wanted.len());
     let mut at_least_once = sorted(kafka.values("at-least-once"));
     at_least_once.dedup();
     assert!(at_least_once == wanted[1..]);
@@ -117,4 +131,49 @@ bolts:
         format!("{total}|{total}|{each}")
     );
     assert_eq!(postgres.ask("SELECT count, count(*) FROM counts GROUP BY 1"), format!("{each}|50"));
+}
+
+/// Writes small transactions, and counts its good turns, for as long as that count is shared.
+/// Returns how many numbers it has emitted.
+fn write_numbers(sink: KafkaSink, name: &str, turns: Arc<AtomicU32>) -> Result<usize> {
+    let mut job = Topology::new(name);
+    job.guarantee(Guarantee::ExactlyOnce);
+    job.spout("in", || Generate::per_second(5.0));
+    job.bolt("out", move || sink.clone().transactional(None)).shuffle("in");
+    let mut run = TestRun::new(job)?;
+    while Arc::strong_count(&turns) > 1 {
+        run.advance(Duration::from_secs(1))?;
+        turns.fetch_add(run.trouble("out").is_none().into(), Relaxed);
+    }
+    run.drain()?;
+    Ok(BTreeSet::from_iter(run.emitted("in").iter().map(|tuple| tuple[0].to_string())).len())
+}
+
+/// The writers are many and never rest, so that the crash finds some at each step.
+#[test]
+fn transactions_go_on_and_stay_exact_at_whatever_step_the_broker_dies() {
+    let (mut server, kafka) = KafkaServer::start_mortal();
+    let topics = Vec::from_iter((0..16).map(|number| format!("writer-{number}")));
+    topics.iter().for_each(|topic| kafka.create_topic(topic, 2, &[]));
+    let start = |topic: &String| {
+        let sink = KafkaSink::new(Kafka::new(&kafka.address), topic).value("n");
+        let (name, turns) = (topic.clone(), Arc::<AtomicU32>::default());
+        (Arc::clone(&turns), thread::spawn(move || write_numbers(sink, &name, turns)))
+    };
+    let (turns, writers): (Vec<_>, Vec<_>) = topics.iter().map(start).unzip();
+    let go_on = || {
+        for turns in &turns {
+            let before = turns.load(Relaxed);
+            wait_until("a writer to go on", || turns.load(Relaxed) > before + 3);
+        }
+    };
+    go_on();
+    server.kill();
+    server.revive();
+    go_on();
+    drop(turns);
+    for (topic, writer) in topics.iter().zip(writers) {
+        let count = writer.join().unwrap().unwrap();
+        assert_eq!(sorted(kafka.values(topic)), Vec::from_iter(0..count as i32));
+    }
 }
