@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use rdkafka::consumer::{CommitMode, Consumer as _};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 use squall_topology::{Result, TaskContext};
 
@@ -18,6 +19,8 @@ use super::settings::create;
 use crate::remote::{Link, Server, TIMEOUT};
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+/// After this, a commit with no answer is the task's trouble.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a task that ends waits for its last commit.
 const LAST_COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -218,7 +221,7 @@ impl Rounds {
             }
         }
         if moved.count() > 0 {
-            let commit = |_| consumer.commit(&moved, CommitMode::Sync);
+            let commit = |_| self.send_commit(consumer, &moved);
             consumer.client().context().ask(|| serve(consumer), commit).with_context(|| {
                 let group = &self.subscription.group;
                 format!("cannot commit to the group `{group}`, which no other program may be using")
@@ -226,6 +229,35 @@ impl Rounds {
         }
         self.held.iter_mut().zip(offsets).for_each(|(held, offset)| held.committed = Some(offset));
         Ok(())
+    }
+
+    /// A commit that an outage finds under way waits for the outage's end, whatever the timeouts.
+    /// If it were abandoned it could undo a later one, so this shows the cause and waits too.
+    fn send_commit(&self, consumer: &Consumer, offsets: &TopicPartitionList) -> KafkaResult<()> {
+        let (reply, replies) = mpsc::sync_channel(1);
+        std::thread::scope(|scope| {
+            let commit = move || reply.send(consumer.commit(offsets, CommitMode::Sync));
+            let thread = std::thread::Builder::new().name("kafka commit".into());
+            thread
+                .spawn_scoped(scope, commit)
+                .or(Err(KafkaError::ConsumerCommit(RDKafkaErrorCode::CriticalSystemResource)))?;
+            let mut is_late = false;
+            loop {
+                match replies.recv_timeout(COMMIT_PATIENCE) {
+                    Err(RecvTimeoutError::Timeout) => is_late = true,
+                    reply => {
+                        if is_late {
+                            self.context.clear_trouble();
+                        }
+                        return reply.expect("a commit does not panic");
+                    }
+                }
+                serve(consumer);
+                let cause = consumer.client().context().cause();
+                let cause = cause.as_deref().unwrap_or("it does not confirm a commit");
+                self.context.set_trouble(format_args!("{}: {cause}", self.subscription.label()));
+            }
+        })
     }
 }
 
