@@ -116,10 +116,23 @@ impl KafkaServer {
         config.set("fetch.queue.backoff.ms", "5").create().unwrap()
     }
 
+    /// Kafka confirms a commit before it has marked it in the partitions, where readers look.
+    fn wait_for_markers(&self, reader: &BaseConsumer, topic: &str, partitions: i32) {
+        let eager = self.config().set("isolation.level", "read_uncommitted").create().unwrap();
+        for partition in 0..partitions {
+            let end = |of: &BaseConsumer| {
+                wait_for("an end", || of.fetch_watermarks(topic, partition, PATIENCE).ok()).1
+            };
+            let written = end(&eager);
+            wait_until("the topic's transactions to end", || end(reader) >= written);
+        }
+    }
+
     /// Shows `each` the topic's committed records.
     pub fn scan(&self, topic: &str, mut each: impl FnMut(OwnedMessage)) {
         let consumer = self.consumer("reader");
         let count = self.partitions(&consumer, topic);
+        self.wait_for_markers(&consumer, topic, count);
         consumer.assign(&partitions(topic, count, Offset::Beginning)).unwrap();
         let mut open = Vec::from_iter(0..count);
         while !open.is_empty() {

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -5,14 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord};
 use serde_json::Value;
 use squall::connectors::Generate;
-use squall::connectors::kafka::{Kafka, KafkaSink};
+use squall::connectors::kafka::{Kafka, KafkaSink, KafkaSpout};
 use squall::prelude::*;
 use squall::testing::TestRun;
 use squall_tests::{KafkaServer, PostgresServer, Security, wait_until};
 
 use super::{broker, numbers, sorted};
+use crate::gate::drive;
 use crate::support::{cluster_with_secrets, kill_worker, wait_for_note};
 
 const BURST: i32 = 2000;
@@ -162,9 +166,12 @@ fn transactions_go_on_and_stay_exact_at_whatever_step_the_broker_dies() {
     };
     let (turns, writers): (Vec<_>, Vec<_>) = topics.iter().map(start).unzip();
     let go_on = || {
-        for turns in &turns {
-            let before = turns.load(Relaxed);
-            wait_until("a writer to go on", || turns.load(Relaxed) > before + 3);
+        for (turns, writer) in turns.iter().zip(&writers) {
+            let enough = turns.load(Relaxed) + 3;
+            // One that has failed shows why when it is joined.
+            wait_until("a writer to go on", || {
+                turns.load(Relaxed) > enough || writer.is_finished()
+            });
         }
     };
     go_on();
@@ -176,4 +183,40 @@ fn transactions_go_on_and_stay_exact_at_whatever_step_the_broker_dies() {
         let count = writer.join().unwrap().unwrap();
         assert_eq!(sorted(kafka.values(topic)), Vec::from_iter(0..count as i32));
     }
+}
+
+/// The broker is the client library's mock, whose slow answers keep some readers in mid-commit.
+#[test]
+fn readers_show_an_outage_and_its_end_whatever_they_were_asking() -> Result<()> {
+    let broker = MockCluster::new(1)?;
+    broker.create_topic("source", 1, 1)?;
+    let readers = Vec::from_iter((0..24).map(|number| format!("reader-{number}")));
+    let mut job = Topology::new("readers");
+    for reader in &readers {
+        let (kafka, group) = (Kafka::new(broker.bootstrap_servers()), reader.clone());
+        job.spout(reader, move || KafkaSpout::new(kafka.clone(), ["source"], &group));
+    }
+    let producer: BaseProducer = rdkafka::ClientConfig::new()
+        .set("bootstrap.servers", broker.bootstrap_servers())
+        .create()?;
+    let (mut run, sent) = (TestRun::new(job)?, Cell::new(0));
+    let mut flow = |what: &str, holds: &dyn Fn(&TestRun, &str) -> bool| {
+        drive(&mut run, what, |run| {
+            producer.send(BaseRecord::<(), _>::to("source").payload("1")).unwrap();
+            sent.update(|sent| sent + 1);
+            readers.iter().all(|reader| holds(run, reader))
+        });
+    };
+    flow("records", &|run, reader| run.stats(reader).acked > 0);
+    for _ in 0..3 {
+        broker.broker_round_trip_time(1, Duration::from_millis(200))?;
+        let enough = sent.get() + 30;
+        flow("slow records", &|run, reader| run.stats(reader).acked > enough);
+        broker.broker_down(1)?;
+        flow("the outage to show", &|run, reader| run.trouble(reader).is_some());
+        broker.broker_round_trip_time(1, Duration::ZERO)?;
+        broker.broker_up(1)?;
+        flow("its end to show", &|run, reader| run.trouble(reader).is_none());
+    }
+    Ok(())
 }
